@@ -1,13 +1,20 @@
+//! Choosing a varied sample of an address's recent transactions.
+//!
+//! Each candidate has a set of traits: what it calls, its version, its status, and its combination
+//! of version and calls. The choice is a greedy set cover: it keeps taking the candidate with the
+//! most traits that no chosen one has.
+
 use std::collections::HashSet;
 
 use chaintape_core::{FetchError, FetchedTransaction, Fetcher};
 
-/// How many transactions are looked at for each one that is wanted, and at most beyond those.
+/// How many candidates are fetched for each transaction that is wanted.
 const CANDIDATES_EACH: usize = 10;
+/// The most candidates that are fetched beyond the number that is wanted.
 const MAX_EXTRA_CANDIDATES: usize = 500;
 
-/// Up to `limit` recent transactions that differ as much as possible in what they call, their version and their
-/// status. They come newest first.
+/// Fetches up to `limit` recent transactions that differ as much as possible in what they call,
+/// their version and their status. They come newest first.
 pub async fn latest_diverse(
     fetcher: &dyn Fetcher,
     address: &str,
@@ -32,7 +39,7 @@ pub async fn latest_diverse(
     let mut left: Vec<_> = candidates.iter().map(traits).enumerate().collect();
     let mut chosen = HashSet::new();
     while chosen.len() < limit {
-        // Backwards, so that among equals the newest wins.
+        // `max_by_key` takes the last of equals, so going backwards prefers the newest.
         let Some(best) = (0..left.len())
             .rev()
             .max_by_key(|&place| left[place].1.len())

@@ -1,14 +1,16 @@
+//! The services that transactions and ABIs come from: their URLs, keys and fetchers.
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use alloy_primitives::Address;
-use chaintape_core::ParseError;
 use chaintape_core::{
-    Chain, Endpoint, EndpointError, FetchError, Fetcher, HttpRequest, Transport, text::choose,
+    Chain, Endpoint, EndpointError, FetchError, Fetcher, HttpRequest, ParseError, Transport,
+    text::choose,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{EvmFetcher, Explorer, TronFetcher, ask};
+use crate::{EvmFetcher, Explorer, TronFetcher, request};
 
 /// A kind of service that has a chain's transactions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -27,7 +29,7 @@ pub enum Provider {
 }
 
 impl Provider {
-    /// The variable that holds its key.
+    /// Returns the environment variable that holds the service's API key.
     pub fn key_variable(self, chain: Chain) -> Option<&'static str> {
         match (self, chain) {
             (Self::Etherscan, _) => Some("ETHERSCAN_API_KEY"),
@@ -38,7 +40,7 @@ impl Provider {
         }
     }
 
-    /// Its public URL for the chain's mainnet, if it has one.
+    /// Returns the service's public URL for the chain's mainnet, if it has one.
     pub fn default_url(self, chain: Chain) -> Option<&'static str> {
         match (self, chain) {
             (Self::Etherscan, _) => Some("https://api.etherscan.io/v2/api"),
@@ -52,7 +54,8 @@ impl Provider {
         }
     }
 
-    /// The URL below which its requests go. Blockscout has two interfaces, and users know the URL of one.
+    /// Returns the base URL for requests. Users give Blockscout's URL with the path of one of its
+    /// two APIs, which is removed.
     pub fn root_of(self, endpoint: Endpoint) -> Endpoint {
         if self == Self::Blockscout {
             endpoint.without_ending(&["/v2/api", "/api"])
@@ -61,7 +64,8 @@ impl Provider {
         }
     }
 
-    /// The explorer of an EVM chain, over a transport to its [root](Self::root_of).
+    /// Creates the explorer of an EVM chain, over a transport to the service's
+    /// [root](Self::root_of).
     pub fn explorer(self, transport: Arc<dyn Transport>, chain_id: u64) -> Explorer {
         if self == Self::Blockscout {
             Explorer::blockscout(transport, chain_id)
@@ -70,7 +74,8 @@ impl Provider {
         }
     }
 
-    /// What it has of a verified contract, as JSON: its ABI, and from Sourcify its storage layout too.
+    /// Fetches a verified contract as JSON: its ABI, and from Sourcify its storage layout too.
+    /// Returns `None` if it is not verified.
     pub async fn contract(
         self,
         transport: Arc<dyn Transport>,
@@ -84,17 +89,18 @@ impl Provider {
             "/v2/contract/{chain_id}/{address:#x}?fields=abi,storageLayout,compilation.name"
         ));
         let response = transport.http(&request).await?;
-        // A wrong URL has the same status, but not the same answer.
+        // A wrong URL gives 404 too, so only Sourcify's own body means that the contract is
+        // unverified.
         if response.status == 404
             && serde_json::from_slice::<Value>(&response.body)
                 .is_ok_and(|body| body.get("match").is_some())
         {
             return Ok(None);
         }
-        ask::json_in(&response).map(|contract| Some(contract.to_string()))
+        request::json_in(&response).map(|contract| Some(contract.to_string()))
     }
 
-    /// `endpoint`, with `key` where this service wants it.
+    /// Adds `key` to `endpoint`, in the query parameter or header that this service reads.
     pub fn with_key(self, endpoint: Endpoint, key: &str) -> Result<Endpoint, EndpointError> {
         match self {
             Self::Etherscan | Self::Blockscout => Ok(endpoint.with_query("apikey", key)),
@@ -118,7 +124,10 @@ impl Provider {
         }
     }
 
-    /// Its fetcher. `chain_id` is the EVM chain that an explorer is asked about, by default 1, or that a node must be of.
+    /// Creates the service's fetcher for a chain.
+    ///
+    /// `chain_id` is the EVM chain that an explorer is asked about, by default 1, or that a node
+    /// must be on.
     pub fn fetcher(
         self,
         chain: Chain,

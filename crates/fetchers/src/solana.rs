@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use solana_transaction::versioned::{TransactionVersion, VersionedTransaction};
 
-use crate::ask::{self, base58, prove};
+use crate::request::{self, base58, prove};
 
 const PAGE: usize = 1000;
 
@@ -42,7 +42,7 @@ struct Meta {
 }
 
 impl SolanaFetcher {
-    /// A fetcher over a transport to a Solana node, or to Helius.
+    /// Creates a fetcher over a transport to a Solana node, or to Helius.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self { transport }
     }
@@ -98,7 +98,8 @@ fn proven(id: &str, confirmed: Option<Confirmed>) -> Result<FetchedTransaction, 
         loaded_addresses,
     }) = &meta
     {
-        // A lookup table can be closed later, so this may be the only record of them.
+        // A lookup table can be closed later, so this may be the only record of the loaded
+        // addresses.
         let has_lookups = tx
             .message
             .address_table_lookups()
@@ -132,7 +133,10 @@ fn proven(id: &str, confirmed: Option<Confirmed>) -> Result<FetchedTransaction, 
 impl Fetcher for SolanaFetcher {
     async fn transaction(&self, id: &str) -> Result<FetchedTransaction, FetchError> {
         let id = base58(id, 64, "a Solana signature")?;
-        proven(id, ask::call(&*self.transport, get_transaction(id)).await?)
+        proven(
+            id,
+            request::call(&*self.transport, get_transaction(id)).await?,
+        )
     }
 
     async fn latest(
@@ -150,7 +154,7 @@ impl Fetcher for SolanaFetcher {
             if let Some(last) = ids.last() {
                 options["before"] = json!(last);
             }
-            let page: Vec<Listed> = ask::call(
+            let page: Vec<Listed> = request::call(
                 &*self.transport,
                 RpcCall::new("getSignaturesForAddress", json!([address, options])),
             )
@@ -161,12 +165,13 @@ impl Fetcher for SolanaFetcher {
                     .filter(|id| seen.insert(id.clone()))
                     .take(wanted),
             );
-            // Not at a short page: some providers cap them lower.
+            // Only a page with nothing new ends the list, because some providers cap pages below
+            // the limit.
             if ids.len() == had {
                 break;
             }
         }
-        let confirmed = ask::batch(
+        let confirmed = request::batch(
             &*self.transport,
             ids.iter().map(|id| get_transaction(id).must_exist()),
         )

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sui_sdk_types::{Command, Transaction, TransactionKind, bcs::FromBcs};
 
-use crate::ask::{self, base58, invalid, number, prove};
+use crate::request::{self, base58, invalid, number, prove};
 
 const PAGE: usize = 50;
 const FIELDS: &str = "digest transactionBcs signatures { signatureBytes } effects { status timestamp checkpoint { sequenceNumber } }";
@@ -24,7 +24,7 @@ pub struct SuiFetcher {
 }
 
 impl SuiFetcher {
-    /// A fetcher over a transport to a GraphQL server.
+    /// Creates a fetcher over a transport to a GraphQL server.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self { transport }
     }
@@ -34,7 +34,7 @@ impl SuiFetcher {
             "",
             json!({ "query": query, "variables": variables }).to_string(),
         );
-        let mut reply = ask::json(&*self.transport, &request).await?;
+        let mut reply = request::json(&*self.transport, &request).await?;
         if let Some(message) = reply["error"]["message"].as_str() {
             return Err(FetchError::Refused(format!(
                 "{message} (this is a JSON-RPC server; give the URL of Sui's GraphQL)"
@@ -133,10 +133,8 @@ impl Fetcher for SuiFetcher {
         address: &str,
         limit: usize,
     ) -> Result<Vec<FetchedTransaction>, FetchError> {
-        let (address, parts) = (
-            address.trim(),
-            address.trim().split("::").collect::<Vec<_>>(),
-        );
+        let address = address.trim();
+        let parts: Vec<_> = address.split("::").collect();
         let is_package = parts[0].strip_prefix("0x").is_some_and(|hex| {
             (1..=64).contains(&hex.len()) && hex.bytes().all(|b| b.is_ascii_hexdigit())
         });

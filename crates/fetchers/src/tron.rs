@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::form_urlencoded::byte_serialize;
 
-use crate::ask::{self, invalid, number, prove};
+use crate::request::{self, invalid, number, prove};
 
 const PAGE: usize = 200;
 const ADDRESS_PREFIX: u8 = 0x41;
-/// A service that sends this many pages in a row with nothing new is going in a circle.
-const MAX_BARREN_PAGES: usize = 5;
+/// After this many pages in a row with nothing new, the paging is taken to be in a loop.
+const MAX_EMPTY_PAGES: usize = 5;
 
 /// Tron's transactions, as their `raw_data`. Each is proven by its hash. An address is base58 or hex.
 #[derive(Debug)]
@@ -41,13 +41,13 @@ fn in_base58(address: &str) -> Option<String> {
 }
 
 impl TronFetcher {
-    /// A fetcher over a transport to TronGrid. Fetching by id also works on any full node.
+    /// Creates a fetcher over a transport to TronGrid. Fetching by id also works on any full node.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self { transport }
     }
 
-    async fn ask(&self, request: HttpRequest) -> Result<Value, FetchError> {
-        let reply = ask::json(&*self.transport, &request).await?;
+    async fn send(&self, request: HttpRequest) -> Result<Value, FetchError> {
+        let reply = request::json(&*self.transport, &request).await?;
         match reply["Error"].as_str().or(reply["error"].as_str()) {
             Some(message) => Err(FetchError::Refused(message.into())),
             None => Ok(reply),
@@ -60,7 +60,7 @@ impl TronFetcher {
         address: &str,
         limit: usize,
     ) -> Result<Vec<FetchedTransaction>, FetchError> {
-        // A fingerprint is valid only with the same parameters.
+        // The paging cursor, `fingerprint`, is valid only with the same parameters on every page.
         let first_page = format!(
             "/v1/{collection}/{address}/transactions?limit={}&order_by=block_timestamp,desc&only_confirmed=true&search_internal=false",
             limit.min(PAGE)
@@ -68,12 +68,12 @@ impl TronFetcher {
         let mut path = first_page.clone();
         let mut found = Vec::new();
         let mut seen = HashSet::new();
-        let mut barren = 0;
+        let mut empty_pages = 0;
         while found.len() < limit {
             let is_first = path == first_page;
             let had = found.len();
-            let page = match self.ask(HttpRequest::get(path)).await {
-                // This list is refused for what is not a contract.
+            let page = match self.send(HttpRequest::get(path)).await {
+                // TronGrid refuses this list for an address that is not a contract.
                 Err(FetchError::Refused(_)) if is_first && collection == "contracts" => break,
                 page => page?,
             };
@@ -95,12 +95,17 @@ impl TronFetcher {
                     &row["block_timestamp"],
                 )?);
             }
-            barren = if found.len() == had { barren + 1 } else { 0 };
-            // Not `links.next`, which names TronGrid's own host and so would leave the transport.
+            empty_pages = if found.len() == had {
+                empty_pages + 1
+            } else {
+                0
+            };
+            // `links.next` is not used, because it names TronGrid's own host and would bypass the
+            // transport.
             let Some(fingerprint) = page["meta"]["fingerprint"].as_str() else {
                 break;
             };
-            if barren >= MAX_BARREN_PAGES {
+            if empty_pages >= MAX_EMPTY_PAGES {
                 return Err(FetchError::malformed("its pages go in a circle"));
             }
             path = format!(
@@ -165,7 +170,7 @@ impl Fetcher for TronFetcher {
                 .map_err(|_| invalid(id, "a Tron transaction id"))?,
         );
         let by_id = |path| {
-            self.ask(HttpRequest::post_json(
+            self.send(HttpRequest::post_json(
                 path,
                 json!({ "value": id }).to_string(),
             ))

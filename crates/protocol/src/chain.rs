@@ -1,20 +1,20 @@
-//! The real chain at the end of one block, for calls and swaps that never happened.
+//! A fork of the real chain at the end of one block, for view calls and simulated swaps.
 
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_evm::{ChainProfile, Ethereum, Fork, Rules, State, token_balance, view};
 use chaintape_history::{BlockId, Header, History};
 
-use crate::report::Fault;
+use crate::report::StageError;
 
 sol!(function decimals() returns (uint8););
 
-pub(crate) struct Chain {
+pub(crate) struct ForkedChain {
     pub(crate) rules: Rules,
     past: Fork,
 }
 
-/// The two ways in which packages name the chain's own coin.
+/// Whether the address is one of the two by which packages name the chain's native coin.
 pub(crate) fn is_native(token: Address) -> bool {
     token.is_zero() || token == Address::repeat_byte(0xee)
 }
@@ -35,16 +35,16 @@ pub(crate) fn balance(
     token_balance(rules, state, token, holder).map_err(|error| error.to_string())
 }
 
-impl Chain {
-    /// The state after a block, seen from within the block of `header`.
+impl ForkedChain {
+    /// Forks at the end of the block `after`, with the block environment of `header`.
     ///
-    /// The rules are today's on any block, since adapters are compiled for those.
+    /// The rules are Osaka's on any block, since adapters are compiled for a recent EVM.
     pub(crate) fn new(
         history: History,
         chain_id: u64,
         after: BlockId,
         header: &Header,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, StageError> {
         let header = Header {
             mix_hash: header.mix_hash.or(Some(Default::default())),
             base_fee_per_gas: header.base_fee_per_gas.or(Some(Default::default())),
@@ -54,25 +54,26 @@ impl Chain {
         };
         let rules = Ethereum::new(chain_id, "osaka".parse().ok())
             .rules(&header)
-            .map_err(Fault::incomplete)?;
+            .map_err(StageError::incomplete)?;
         Ok(Self {
             rules,
             past: Fork::after(history, after),
         })
     }
 
-    /// What `work` gives on the true state. It must have no other effect.
-    pub(crate) fn settle<T>(&self, work: impl FnMut(&dyn State) -> T) -> Result<T, Fault> {
-        self.past.run(work).map_err(Fault::incomplete)
+    /// Runs `work` on the fork's state. It may first run on placeholders while missing state is
+    /// fetched, so it must have no side effects.
+    pub(crate) fn with_state<T>(&self, work: impl FnMut(&dyn State) -> T) -> Result<T, StageError> {
+        self.past.run(work).map_err(StageError::incomplete)
     }
 
-    pub(crate) fn balance(&self, token: Address, holder: Address) -> Result<U256, Fault> {
-        self.settle(|state| balance(&self.rules, state, token, holder))?
-            .map_err(Fault::failed)
+    pub(crate) fn balance(&self, token: Address, holder: Address) -> Result<U256, StageError> {
+        self.with_state(|state| balance(&self.rules, state, token, holder))?
+            .map_err(StageError::failed)
     }
 
-    pub(crate) fn decimals(&self, token: Address) -> Result<Option<u8>, Fault> {
-        let run = self.settle(|state| {
+    pub(crate) fn decimals(&self, token: Address) -> Result<Option<u8>, StageError> {
+        let run = self.with_state(|state| {
             view(
                 &self.rules,
                 state,
@@ -80,16 +81,16 @@ impl Chain {
                 decimalsCall {}.abi_encode().into(),
             )
         })?;
-        let result = run.map_err(Fault::failed)?.result;
+        let result = run.map_err(StageError::failed)?.result;
         Ok(result
             .output()
             .and_then(|output| decimalsCall::abi_decode_returns(output).ok()))
     }
 
-    pub(crate) fn code(&self, address: Address) -> Result<alloy_primitives::Bytes, Fault> {
+    pub(crate) fn code(&self, address: Address) -> Result<alloy_primitives::Bytes, StageError> {
         let account = self
-            .settle(|state| state.account(address))?
-            .map_err(Fault::incomplete)?;
+            .with_state(|state| state.account(address))?
+            .map_err(StageError::incomplete)?;
         Ok(account
             .and_then(|account| account.code)
             .map(|code| code.original_bytes())

@@ -1,12 +1,14 @@
+//! The storage that an index is kept in.
+
 use std::{collections::BTreeMap, error::Error, fmt};
 
 use alloy_primitives::B256;
 use async_trait::async_trait;
 
-/// What an indexed value is of.
+/// The key of an indexed value.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct IndexKey {
-    /// Such as `attribute`, `balance` or `slot`.
+    /// The kind of value, such as `attribute`, `balance` or `slot`.
     pub kind: String,
     /// A component's id, a contract's address or a module's name.
     pub owner: String,
@@ -17,9 +19,9 @@ pub struct IndexKey {
 /// The last block of an index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Checkpoint {
-    /// Its number.
+    /// The block's number.
     pub number: u64,
-    /// Its hash.
+    /// The block's hash.
     pub hash: B256,
 }
 
@@ -35,13 +37,15 @@ pub type ComponentStoreError = Box<dyn Error + Send + Sync>;
 /// Where indexed components, their state and their contracts are kept. Each index has a name.
 #[async_trait]
 pub trait ComponentStore: fmt::Debug + Send + Sync {
-    /// An index as of one checkpoint, if it exists.
+    /// Loads an index with the checkpoint that its values belong to, or `None` if it does not
+    /// exist.
     async fn load(
         &self,
         index: &str,
     ) -> Result<Option<(Checkpoint, IndexValues)>, ComponentStoreError>;
 
-    /// Moves an index from one checkpoint to the next, all or nothing. It fails if the index is not at `from`.
+    /// Advances an index from one checkpoint to the next, atomically. It fails if the index is not
+    /// at `from`.
     async fn commit(
         &self,
         index: &str,

@@ -1,4 +1,4 @@
-//! `integration_test.tycho.yaml`.
+//! Finding and reading a package's test file, `integration_test.tycho.yaml`.
 
 use std::{
     collections::BTreeMap,
@@ -53,25 +53,25 @@ const COMPONENT_KEYS: [&str; 7] = [
 /// The tests of one package.
 #[derive(Debug, Clone)]
 pub struct TestFile {
-    /// The file.
+    /// The path of the test file.
     pub path: PathBuf,
-    /// Its `substreams.yaml` or `.spkg`.
+    /// The path of the package's `substreams.yaml` or `.spkg`.
     pub package: PathBuf,
     /// The module whose output is indexed.
     pub module: String,
     /// Which of the manifest's `networks` applies.
     pub network: Option<String>,
-    /// Such as `uniswap_v2` or `vm:curve`.
+    /// The protocol system, such as `uniswap_v2` or `vm:curve`.
     pub system: String,
-    /// The types that its components may have.
+    /// The protocol types that the package's components may have.
     pub type_names: Vec<String>,
     /// Why balances are not checked, if they are not.
     pub skip_balance_check: Option<String>,
     /// The adapter's contract name or artifact, and its constructor's arguments.
     pub adapter: Option<(String, Vec<String>)>,
-    /// Its range tests.
+    /// The file's tests, each over a range of blocks.
     pub tests: Vec<Test>,
-    /// Its unknown keys.
+    /// A warning for each unknown key in the file.
     pub warnings: Vec<Diagnostic>,
     shared: Test,
 }
@@ -79,27 +79,29 @@ pub struct TestFile {
 /// One run of the four stages.
 #[derive(Debug, Clone, Default)]
 pub struct Test {
-    /// Its name.
+    /// The test's name.
     pub name: String,
-    /// With none, where the package's modules begin.
+    /// The first block. The default is the block at which the package's modules begin.
     pub start_block: Option<u64>,
-    /// With none, the newest block.
+    /// The last block. The default is the chain's newest block.
     pub stop_block: Option<u64>,
     /// Contracts that are older than the first block, and that a quote may use.
     pub initialized_accounts: Vec<Address>,
-    /// The components to compare and to try. With none, all are tried.
+    /// The components to compare, quote and execute. If this is empty, every component is quoted
+    /// and executed.
     pub expected: Vec<ExpectedComponent>,
-    /// The ids of components that are not tried.
+    /// The ids of components that are not quoted, executed or checked for balances.
     pub excluded: Vec<String>,
     /// Whether blocks are built from receipts alone, with no replay.
     pub logs_only: bool,
     /// How far a quote may be from its execution.
     pub tolerance: Tolerance,
-    /// Whether every component is tried and none compared, so that `expected` only gives its skips.
+    /// Whether this is a full test, which quotes and executes every component and compares none.
+    /// `expected` then supplies only its skips.
     pub is_full: bool,
 }
 
-/// A component that must be created. A skip is its reason.
+/// A component that the package must create. The `skip_` fields hold the reason for the skip.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[allow(missing_docs, reason = "named as in the file")]
 pub struct ExpectedComponent {
@@ -112,12 +114,12 @@ pub struct ExpectedComponent {
     pub skip_execution: Option<String>,
 }
 
-/// The looser of the two applies.
+/// How far a quote may be from its execution. The looser of the two bounds applies.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tolerance {
-    /// In 10,000ths of the executed amount.
+    /// The bound in basis points of the executed amount.
     pub bps: u64,
-    /// In the bought token's smallest unit.
+    /// The bound in the bought token's smallest unit.
     pub wei: u64,
 }
 
@@ -133,7 +135,7 @@ impl Tolerance {
     }
 }
 
-/// With or without `0x`. An odd number of digits gets a zero in front.
+/// Reads hex, with or without `0x`. An odd number of digits gets a zero in front.
 fn bytes(node: &Node) -> Result<Bytes, Diagnostic> {
     let text = node.text()?.trim();
     let digits = text
@@ -155,7 +157,7 @@ fn accounts(map: &Node) -> Result<Vec<Address>, Diagnostic> {
         .collect()
 }
 
-/// `true` has its comment as its reason.
+/// Reads a `skip_` key as the reason for the skip. For `true`, that is the YAML comment beside it.
 fn skip(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
     let Some(node) = map.get(key) else {
         return Ok(None);
@@ -167,7 +169,7 @@ fn skip(map: &Node, key: &str) -> Result<Option<String>, Diagnostic> {
                 .unwrap_or_else(|| "no reason is given".into()),
         ),
         Ok(false) => None,
-        // One word is more likely a slip than a reason.
+        // A single word is more likely a misspelt `false` than a reason.
         Err(_) if !text.trim().contains(' ') => {
             return Err(node.error("expected `true`, `false`, or a reason of several words"));
         }
@@ -188,7 +190,7 @@ fn texts(nodes: &[Node]) -> Result<Vec<String>, Diagnostic> {
         .collect()
 }
 
-/// What a test takes from the file, or has of its own.
+/// Reads the settings that a test inherits from the file, `outer`, and may have of its own.
 fn settings(node: &Node, outer: &Test) -> Result<Test, Diagnostic> {
     let tolerance = |node: &Node| {
         let [bps, wei] = ["bps", "wei"].map(|key| node.get(key).map_or(Ok(0), Node::number));
@@ -245,7 +247,7 @@ fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
             stray.error("this belongs to one of the `expected_components`; check its indentation")
         );
     }
-    // It may be empty, but a misspelt one would compare nothing.
+    // The list may be empty, but the key is required, because a misspelt one would compare nothing.
     let expected = node
         .entry("expected_components")
         .ok_or_else(|| node.error("`expected_components` is missing here"))?;
@@ -267,7 +269,8 @@ fn test(node: &Node, shared: &Test) -> Result<Test, Diagnostic> {
 }
 
 impl TestFile {
-    /// The file that `place` is or holds. With `package`, it is in the folder of that name, or is named after it.
+    /// Finds the test file that `place` is or contains. With `package`, it looks for a folder of
+    /// that name, or a file named after it.
     pub fn locate(place: &Path, package: Option<&str>) -> Option<PathBuf> {
         let Some(package) = package else {
             return Some(if place.is_dir() {
@@ -294,7 +297,8 @@ impl TestFile {
             })
     }
 
-    /// Every test file in a folder and below it, outside hidden and build folders, in the order of their paths.
+    /// Lists every test file in a folder and below it, except in hidden and build folders, sorted
+    /// by path.
     pub fn find_all(folder: &Path) -> Result<Vec<PathBuf>, Diagnostic> {
         let is_source = |entry: &DirEntry| {
             let name = entry.file_name().to_string_lossy();
@@ -366,7 +370,8 @@ impl TestFile {
         })
     }
 
-    /// The test that indexes from one block to another, and then tries every component.
+    /// Returns the full test, which indexes a range of blocks and then quotes and executes every
+    /// component.
     pub fn full(&self, start_block: Option<u64>, stop_block: Option<u64>) -> Test {
         let expected = self
             .tests
@@ -383,7 +388,8 @@ impl TestFile {
         }
     }
 
-    /// Whether its quotes need an adapter. One that it names outranks a model that [defers](crate::Model::defers_to_adapter).
+    /// Whether the package's quotes need an adapter. An adapter that the file names is preferred to
+    /// a model that [defers](crate::Model::defers_to_adapter).
     pub fn needs_adapter(&self, models: &Models) -> bool {
         let defers = models
             .0
@@ -392,12 +398,13 @@ impl TestFile {
         !models.has(&self.system) || (self.adapter.is_some() && defers)
     }
 
-    /// Its package, ready to index.
+    /// Loads and compiles the file's package.
     pub fn indexer(&self) -> Result<Substreams, Diagnostic> {
         Substreams::load(&self.package, &self.module, self.network.as_deref())
     }
 
-    /// The adapter's artifact: in `artifacts`, or else in a Foundry output folder here or above.
+    /// Finds the adapter's artifact in `artifacts`, or else in a Foundry output folder beside the
+    /// file or above it.
     pub(crate) fn adapter_artifact(&self, name: &str, artifacts: Option<&Path>) -> Option<PathBuf> {
         let folder = folder_of(&self.path);
         if name.ends_with(".json") {

@@ -1,4 +1,4 @@
-//! What turns blocks into changes of components.
+//! The [`Indexer`] trait, which turns blocks into changes of components.
 
 use std::rc::Rc;
 
@@ -27,19 +27,22 @@ pub enum IndexError {
 
 /// Turns blocks into changes of components. It gets every block in order, on a thread that may block.
 pub trait Indexer: Send {
-    /// It changes whenever the output might, so that an index is resumed only by what began it.
+    /// Returns a digest that changes whenever the output might. An index is resumed only with the
+    /// same fingerprint.
     fn fingerprint(&self) -> B256;
 
-    /// Where it starts, unless a test says otherwise.
+    /// Returns the block at which indexing starts, unless a test names another.
     fn initial_block(&self) -> u64;
 
-    /// Comes before the first block. `saved` has what [`take_memory`](Self::take_memory) gave in an earlier run.
+    /// Called before the first block. `saved` includes what [`take_memory`](Self::take_memory)
+    /// returned in an earlier run.
     fn begin(&mut self, _start_block: Option<u64>, _saved: &IndexValues) {}
 
-    /// The changes of one block.
+    /// Returns the changes that one block makes.
     fn index(&mut self, block: &Block, eth_call: EthCall) -> Result<BlockChanges, IndexError>;
 
-    /// What it has learnt since the last time, and needs in order to resume. It is saved with the changes.
+    /// Returns the changes of the indexer's own state since the last call. They are committed with
+    /// the index, so that it can resume.
     fn take_memory(&mut self) -> IndexChanges {
         IndexChanges::new()
     }

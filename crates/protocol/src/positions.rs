@@ -93,7 +93,7 @@ impl Positions {
         self.0.remove(pool);
     }
 
-    /// Returns the position's two ticks, with what each has now.
+    /// Applies a change, and returns the position's two ticks with their new gross liquidity.
     pub(crate) fn apply(&mut self, change: &Change) -> [(i32, U256); 2] {
         let ticks = self.0.entry(change.pool.clone()).or_default();
         change.ticks.map(|tick| {

@@ -1,11 +1,10 @@
-//! What came of a protocol test.
+//! The result of a protocol test.
 
 use std::{fmt, str::FromStr};
 
 use alloy_primitives::Address;
-use chaintape_core::ParseError;
 use chaintape_core::{
-    Outcome,
+    Outcome, ParseError,
     text::{choose, count, printable_lines},
 };
 use serde::{Deserialize, Serialize};
@@ -16,11 +15,12 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     /// The test's name.
     pub name: String,
-    /// What came of it.
+    /// Whether the test passed, failed or had no verdict.
     pub outcome: Outcome,
-    /// The stage that it reached.
+    /// The last stage that the test reached.
     pub stage: Stage,
-    /// All that went wrong in that stage. They may quote a package or a contract, and so hold anything.
+    /// Everything that went wrong in that stage. The texts may quote a package or a contract, so
+    /// escape them before display.
     pub problems: Vec<String>,
     /// The first and the last block.
     pub blocks: Option<[u64; 2]>,
@@ -28,19 +28,19 @@ pub struct Report {
     pub resumed_after: Option<u64>,
     /// How many components are indexed.
     pub components: usize,
-    /// How many were compared with the file.
+    /// How many components were compared with the test file.
     pub compared: usize,
     /// How many balances were compared with the chain.
     pub balances: usize,
-    /// Each quote.
+    /// Each quote, with its execution if it had one.
     pub swaps: Vec<SwapResult>,
-    /// The tokens of the components that were tried.
+    /// How each token of the tested components behaves in a transfer.
     pub tokens: Vec<TokenAnalysis>,
     /// The stages that were asked for and could not run, for all components or for one. With any, the test is no pass.
     pub not_run: Vec<NotRun>,
-    /// What was left out.
+    /// The checks that were skipped, with the reasons.
     pub skips: Vec<Skip>,
-    /// What is worth knowing, although nothing failed by it.
+    /// Observations that did not fail the test.
     pub notes: Vec<String>,
     /// Call trees, if they were asked for.
     pub traces: Vec<String>,
@@ -85,9 +85,9 @@ impl FromStr for Stage {
 /// A stage that could not run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NotRun {
-    /// Those after it did not run either.
+    /// The stage. The stages after it did not run either.
     pub stage: Stage,
-    /// Why.
+    /// The reason.
     pub reason: String,
 }
 
@@ -95,15 +95,15 @@ pub struct NotRun {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TokenAnalysis {
-    /// The token.
+    /// The token's address.
     pub address: Address,
     /// Whether a transfer goes through, and anything arrives.
     pub is_transferable: Option<bool>,
-    /// The larger loss of the two transfers, in 10,000ths.
+    /// The larger loss of the two transfers, in basis points.
     pub fee_bps: Option<u64>,
-    /// The gas of the dearer one, as a transaction.
+    /// The gas of the more expensive transfer, as a whole transaction.
     pub gas: Option<u64>,
-    /// Its fee, or why it cannot be transferred, in words.
+    /// A description of the token's fee, or of why it cannot be transferred.
     pub oddity: Option<String>,
 }
 
@@ -121,7 +121,7 @@ impl fmt::Display for TokenAnalysis {
     }
 }
 
-/// One sale. Amounts are decimal.
+/// One quoted swap, with what it bought when executed. Amounts are decimal text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct SwapResult {
@@ -136,9 +136,9 @@ pub struct SwapResult {
 /// Something that was not checked.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Skip {
-    /// Such as `skip_execution`.
+    /// The setting or cause behind the skip, such as `skip_execution`.
     pub what: String,
-    /// With none, all.
+    /// The component's id, or `None` if the skip applies to all.
     pub component: Option<String>,
     /// Why.
     pub reason: String,
@@ -195,11 +195,11 @@ impl fmt::Display for Report {
     }
 }
 
-/// Why a stage went no further.
+/// The error that ends a stage: the outcome that it gives the test, and its message.
 #[derive(Debug)]
-pub(crate) struct Fault(pub(crate) Outcome, pub(crate) String);
+pub(crate) struct StageError(pub(crate) Outcome, pub(crate) String);
 
-impl Fault {
+impl StageError {
     pub(crate) fn failed(cause: impl ToString) -> Self {
         Self(Outcome::Failed, cause.to_string())
     }
@@ -218,14 +218,15 @@ impl Report {
         self.not_run.push(NotRun { stage, reason });
     }
 
-    /// Notes a failure of one thing, so that the stage can go on to the others. Any other fault ends it.
+    /// Records the failure of one subject as a problem, so that the stage can go on to the others.
+    /// Any other error is returned.
     pub(crate) fn note<T>(
         &mut self,
         subject: impl fmt::Display,
-        outcome: Result<T, Fault>,
-    ) -> Result<Option<T>, Fault> {
+        outcome: Result<T, StageError>,
+    ) -> Result<Option<T>, StageError> {
         match outcome {
-            Err(Fault(Outcome::Failed, cause)) => {
+            Err(StageError(Outcome::Failed, cause)) => {
                 self.problems.push(format!("{subject}: {cause}"));
                 Ok(None)
             }

@@ -1,4 +1,8 @@
-//! The scenario that reproduces a transaction.
+//! Writing a scenario that reproduces a mined transaction.
+//!
+//! The transaction is replayed and verified against its receipt, and what it did becomes the
+//! scenario's expectations. Each scenario is run before it is returned, so the caller never gets
+//! one that has another outcome than promised.
 
 use std::{collections::BTreeSet, fmt::Write, path::Path, sync::Arc};
 
@@ -26,30 +30,32 @@ chaintape_core::message_error! {
     ReproduceError
 }
 
-/// What a transaction did, verified against its receipt.
-struct Facts {
+/// A transaction with what it did, verified against its receipt.
+struct Replayed {
     tx: Transaction,
     execution: Execution,
-    /// Whether a step with its sender, data and gas does the same, although it pays no fee.
+    /// Whether an ordinary step with the same sender, data and gas has the same effect, although a
+    /// step pays no fee.
     is_plain: bool,
-    /// Token, holder and change.
+    /// The changes of token balances, each as token, holder and signed decimal amount.
     balances: Vec<(Address, Address, String)>,
 }
 
-/// A YAML scenario that forks just before the transaction, sends it, and expects what it did on chain.
+/// Writes a YAML scenario that forks just before the transaction, sends it, and expects what it did
+/// on chain.
 ///
-/// It has been run, and passes. With the function's ABI among `abis`, the call is written out. The error says why the
-/// transaction could not be reproduced.
+/// The scenario has been run, and passes. If the function is in one of `abis`, the call is written
+/// out by name. The error says why the transaction could not be reproduced.
 pub async fn from_transaction(
     history: History,
     hash: B256,
     abis: &[JsonAbi],
     hardfork: Option<Hardfork>,
 ) -> Result<String, ReproduceError> {
-    let facts = Facts::of(history.clone(), hash, hardfork).await?;
+    let replayed = Replayed::of(history.clone(), hash, hardfork).await?;
     let mut problem = String::new();
     for abis in [abis, &[]] {
-        let text = facts.scenario(abis, hardfork);
+        let text = replayed.scenario(abis, hardfork);
         problem = match report_on(Path::new("scenario.yaml"), &text, &history).await {
             Ok(report) if report.outcome == Outcome::Passed => return Ok(text),
             Ok(report) => report.to_string(),
@@ -59,26 +65,27 @@ pub async fn from_transaction(
     Err(format!("its scenario does not pass: {problem}").into())
 }
 
-/// The checks that a transaction has broken. Paths are as the scenario is to name them.
+/// The checks that a transaction has broken. Paths are written into the scenario unchanged.
 #[derive(Debug, Clone, Default)]
 pub struct BrokenChecks {
-    /// The contract that they are about.
+    /// The contract that the checks are about.
     pub target: Option<Address>,
-    /// Its ABIs or artifacts.
+    /// The paths of the target's ABIs or artifacts.
     pub abis: Vec<String>,
-    /// Expressions.
+    /// The checks that are given as expressions.
     pub checks: Vec<String>,
-    /// Files of checks.
+    /// The paths of checks files.
     pub files: Vec<String>,
-    /// The further contracts that those name, each with its address and its ABIs.
+    /// The other contracts that the checks name, each as name, address and paths of ABIs.
     pub contracts: Vec<(String, String, Vec<String>)>,
     /// The artifacts of assertions, each with its constructor's arguments.
     pub assertions: Vec<(String, Vec<String>)>,
 }
 
-/// A YAML scenario, to be saved at `path`, that sends the transaction and fails by these checks until a patch stops it.
+/// Writes a YAML scenario, to be saved at `path`, that sends the transaction and fails these checks
+/// until a patch stops it.
 ///
-/// `None` if none of them fails on the transaction.
+/// Returns `None` if none of the checks fails on the transaction.
 pub async fn from_failure(
     history: History,
     hash: B256,
@@ -86,7 +93,7 @@ pub async fn from_failure(
     hardfork: Option<Hardfork>,
     path: &Path,
 ) -> Result<Option<String>, ReproduceError> {
-    let text = Facts::of(history.clone(), hash, hardfork)
+    let text = Replayed::of(history.clone(), hash, hardfork)
         .await?
         .failing_scenario(broken, hardfork);
     match report_on(path, &text, &history).await? {
@@ -96,6 +103,7 @@ pub async fn from_failure(
     }
 }
 
+/// Reads and runs a scenario's text as if it were the file at `path`.
 async fn report_on(path: &Path, text: &str, history: &History) -> Result<Report, String> {
     let scenarios = Library::default()
         .read(&Source::new(path, text.into()))
@@ -110,17 +118,18 @@ async fn report_on(path: &Path, text: &str, history: &History) -> Result<Report,
         .ok_or_else(|| "it was stopped".into())
 }
 
+/// The inspector that summarises the replayed transaction.
 struct Reproducer;
 
 impl TxInspector for Reproducer {
-    type Finding = Facts;
+    type Finding = Replayed;
 
-    fn examine(&self, tx: &Executed<'_>) -> Facts {
-        facts_of(tx)
+    fn examine(&self, tx: &Executed<'_>) -> Replayed {
+        summarise(tx)
     }
 }
 
-fn facts_of(
+fn summarise(
     &Executed {
         rules,
         transaction: tx,
@@ -128,7 +137,7 @@ fn facts_of(
         before,
         ..
     }: &Executed<'_>,
-) -> Facts {
+) -> Replayed {
     let local = LocalTransaction {
         from: tx.from,
         to: tx.to,
@@ -163,7 +172,7 @@ fn facts_of(
         .take(MAX_BALANCES)
         .filter_map(change)
         .collect();
-    Facts {
+    Replayed {
         tx: tx.clone(),
         execution: execution.clone(),
         is_plain,
@@ -171,7 +180,7 @@ fn facts_of(
     }
 }
 
-impl Facts {
+impl Replayed {
     async fn of(history: History, hash: B256, hardfork: Option<Hardfork>) -> Result<Self, String> {
         let options = ReplayOptions {
             hardfork,
@@ -186,15 +195,15 @@ impl Facts {
                 .collect::<String>()
         })?;
         let mut blocks = replayer.stream(Arc::new(Reproducer));
-        let mut facts = None;
+        let mut replayed = None;
         while let Some(block) = blocks.next().await {
-            facts = block
+            replayed = block
                 .map_err(|unverified| unverified.gap.to_string())?
                 .into_findings()
                 .1
                 .pop();
         }
-        facts.ok_or_else(|| "it is not in its block".into())
+        replayed.ok_or_else(|| "it is not in its block".into())
     }
 
     fn failing_scenario(&self, broken: &BrokenChecks, hardfork: Option<Hardfork>) -> String {
@@ -250,7 +259,7 @@ impl Facts {
         }
         line("actions:\n  # This fails until a patch, given with --override, stops the transaction or makes it harmless.".into());
         match tx.to.filter(|_| self.is_plain) {
-            // With no limit of its own, since a patch may need more gas.
+            // The step sets no gas limit, since a patch may need more gas.
             Some(to) => line(format!(
                 "  - caller: \"{}\"\n    send: {{ to: \"{to}\", data: \"{}\" }}\n    value: {}",
                 tx.from, tx.input, tx.value
@@ -261,7 +270,8 @@ impl Facts {
         text
     }
 
-    /// The function's signature and the call, if the input is exactly that.
+    /// Returns the function's signature and the call as text, if that call encodes to exactly the
+    /// transaction's input.
     fn decoded(&self, abis: &[JsonAbi]) -> Option<(String, String)> {
         let (selector, data) = self
             .tx
@@ -336,7 +346,8 @@ impl Facts {
         }
         line("    # What happened on chain. Change it to what should have happened.".into());
         if let Some(reason) = self.execution.failure(|data| describe_revert(data, None)) {
-            // Such a message would be read as something else.
+            // `expectRevert` would read such a message as a keyword, so the revert data is written
+            // instead.
             let is_taken = ["true", "false", "caller"]
                 .iter()
                 .any(|word| reason.eq_ignore_ascii_case(word));

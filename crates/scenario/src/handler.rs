@@ -10,7 +10,7 @@ use crate::Stop;
 
 type Work = dyn Fn(&mut Session<'_>, &[Value]) -> Result<(), Stop> + Send + Sync;
 
-/// An action that scenarios use like those of the bindings.
+/// An action written in Rust, which scenarios use like the actions of their bindings.
 #[derive(Clone)]
 pub struct Handler {
     pub(crate) name: String,
@@ -19,7 +19,8 @@ pub struct Handler {
 }
 
 impl Handler {
-    /// Each parameter has a name and a Solidity type. `work` gets their values in that order.
+    /// Creates the action `name`. Each parameter is a name and a Solidity type, and `work` gets
+    /// their values in that order.
     pub fn new(
         name: &str,
         parameters: &[(&str, &str)],
@@ -54,17 +55,17 @@ pub(crate) trait Host {
 #[allow(missing_debug_implementations)]
 pub struct Session<'a> {
     pub(crate) host: &'a mut dyn Host,
-    /// The step's caller, who sends.
+    /// The step's caller, which is the sender of every transaction of this session.
     pub caller: Address,
 }
 
 impl Session<'_> {
-    /// The address of an actor or a contract.
+    /// Returns the address of an actor or a contract of the bindings.
     pub fn address(&self, name: &str) -> Result<Address, Stop> {
         self.host.address_of(name)
     }
 
-    /// The value of an expression now.
+    /// Evaluates an expression on the current state.
     pub fn evaluate(&self, text: &str) -> Result<Value, Stop> {
         self.host.evaluate(text)
     }

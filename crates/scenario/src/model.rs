@@ -13,26 +13,27 @@ use num_bigint::BigInt;
 
 use crate::Handler;
 
-/// Names and types, in the order that their values have when a step runs.
+/// The names and types of the local variables, in the order of their values at run time.
 pub(crate) type Variables = Vec<(String, Type)>;
 
-/// An expression, and where it was written.
+/// A parsed expression, with the place in a file where it was written.
 #[derive(Debug, Clone)]
 pub(crate) struct Operand {
     pub(crate) node: Node,
     pub(crate) expression: Expression,
 }
 
+/// A parsed bindings file: everything that scenarios can name, and the set-up that they share.
 #[derive(Debug, Default)]
 pub(crate) struct Bindings {
-    /// Its addresses are the actors, and then the contracts.
+    /// The names that expressions may use. Its addresses list the actors first, then the contracts.
     pub(crate) scope: Scope,
     pub(crate) decoder: Decoder,
     pub(crate) fork: Option<ForkPoint>,
     pub(crate) chain_id: Option<u64>,
     pub(crate) hardfork: Option<Hardfork>,
     pub(crate) time: Option<u64>,
-    /// The first is the deployer.
+    /// The actors' addresses, of which the first is the deployer's.
     pub(crate) actors: Vec<Address>,
     pub(crate) ether: Vec<Deal>,
     pub(crate) contracts: Vec<(Node, Contract)>,
@@ -42,22 +43,24 @@ pub(crate) struct Bindings {
     pub(crate) overrides: Vec<(Operand, NewCode)>,
     pub(crate) tokens: Vec<Deal>,
     pub(crate) setup: Vec<Step>,
-    /// What the set-up captures.
+    /// The variables that the set-up captures.
     pub(crate) variables: Variables,
     pub(crate) actions: Vec<Arc<Action>>,
     pub(crate) styles: HashMap<String, Style>,
     pub(crate) invariants: Vec<(String, Operand)>,
     pub(crate) assertions: Vec<AssertionBinding>,
-    /// What is put to each transaction, as in a backtest.
+    /// The checks that run on each transaction, as in a backtest.
     pub(crate) checks: Vec<Operand>,
 }
 
+/// Where a fork starts: after a block, or just before a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ForkPoint {
     After(u64),
     Before(B256),
 }
 
+/// A contract that exists at an address already, or that is to be deployed.
 #[derive(Debug)]
 pub(crate) enum Contract {
     At(Box<Operand>),
@@ -68,6 +71,7 @@ pub(crate) enum Contract {
     },
 }
 
+/// An artifact with the libraries and constructor arguments that complete its creation code.
 #[derive(Debug)]
 pub(crate) struct Creation {
     pub(crate) artifact: Artifact,
@@ -99,10 +103,11 @@ pub(crate) struct Unit {
 #[derive(Debug, Clone)]
 pub(crate) enum Tolerance {
     Absolute(Box<Operand>),
-    /// In 10^18ths of the expected value, and as it was written.
-    Share(BigInt, String),
+    /// A fraction of the expected value, scaled by 10^18, with the text that it was written as.
+    Relative(BigInt, String),
 }
 
+/// A named, parameterised sequence of steps, or a handler.
 #[derive(Debug)]
 pub(crate) struct Action {
     pub(crate) name: String,
@@ -111,7 +116,7 @@ pub(crate) struct Action {
     pub(crate) body: Body,
     pub(crate) returns: Option<Type>,
     pub(crate) needs_caller: bool,
-    /// Its steps, with those of the actions that it uses.
+    /// The number of steps that it takes, including those of nested actions.
     pub(crate) size: usize,
     pub(crate) depth: usize,
 }
@@ -132,13 +137,16 @@ pub(crate) struct Parameter {
     pub(crate) choices: Vec<Operand>,
 }
 
+/// One step of a scenario or an action: changes to the chain, at most one operation, and
+/// expectations.
 #[derive(Debug)]
 pub(crate) struct Step {
     pub(crate) node: Node,
     pub(crate) caller: Option<Operand>,
-    /// Whether it says `caller`, and means that of whatever it is part of.
+    /// Whether one of its expressions uses `caller` to mean the caller of the enclosing action.
     pub(crate) names_outer_caller: bool,
-    /// How often all up to its operation is done.
+    /// The `repeat` count: how often the clock changes, deals, stores and operation are carried
+    /// out.
     pub(crate) rounds: usize,
     pub(crate) clock: Vec<(Clock, Operand)>,
     pub(crate) deals: Vec<Deal>,
@@ -154,25 +162,24 @@ pub(crate) struct Step {
 
 impl Step {
     pub(crate) fn new(node: Node, caller: Option<Operand>, operation: Operation) -> Self {
-        let (clock, deals, revert, events, expectations, checks, captures) = Default::default();
         Self {
             node,
             caller,
             names_outer_caller: false,
             rounds: 1,
-            clock,
-            deals,
+            clock: Vec::new(),
+            deals: Vec::new(),
             stores: Vec::new(),
             operation,
-            revert,
-            events,
-            expectations,
-            checks,
-            captures,
+            revert: None,
+            events: Vec::new(),
+            expectations: Vec::new(),
+            checks: Vec::new(),
+            captures: Vec::new(),
         }
     }
 
-    /// The type of its `result`, if it has one.
+    /// The type of the step's `result` variable, if it has one.
     pub(crate) fn returns(&self) -> Option<&Type> {
         match &self.operation {
             _ if self.revert.is_some() => None,
@@ -190,6 +197,7 @@ impl Step {
         }
     }
 
+    /// Whether the step needs a caller from the enclosing action.
     pub(crate) fn lacks_caller(&self) -> bool {
         let acts = matches!(self.operation, Operation::Send(..))
             || self.action().is_some_and(|action| action.needs_caller);
@@ -212,6 +220,7 @@ impl Action {
     }
 }
 
+/// A change of the block: set its timestamp, add to its timestamp, or add to its number.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Clock {
     Time,
@@ -219,10 +228,11 @@ pub(crate) enum Clock {
     Mine,
 }
 
+/// Ether or tokens that an account is given, as by Foundry's `deal`.
 #[derive(Debug)]
 pub(crate) struct Deal {
     pub(crate) holder: Operand,
-    /// With none, ether.
+    /// The token, or `None` for ether.
     pub(crate) token: Option<Operand>,
     pub(crate) amount: Operand,
 }
@@ -230,21 +240,21 @@ pub(crate) struct Deal {
 #[derive(Debug)]
 pub(crate) enum Operation {
     Nothing,
-    /// An argument that is `None` has its default.
+    /// A use of an action. An argument that is `None` takes the parameter's default.
     Action(Arc<Action>, Vec<Option<Operand>>),
     Send(Payload, Box<Payment>),
     /// The transaction that the fork stops before, exactly as it was sent.
     Original,
-    /// Each with its name, which later steps know.
+    /// Contracts to deploy, each with the name that later steps know it by.
     Deploy(Vec<(Node, Option<Interface>, Contract)>),
-    /// Each contract with what replaces its code.
+    /// Contracts to upgrade, each with the creation that gives its new code.
     Upgrade(Vec<(Operand, Option<Interface>, Creation)>),
 }
 
 #[derive(Debug)]
 pub(crate) enum Payload {
     Call(Node, Box<Invocation>),
-    /// With no recipient, a creation.
+    /// A recipient and calldata. With no recipient, the transaction creates a contract.
     Raw(Option<Box<Operand>>, Data),
 }
 
@@ -263,9 +273,9 @@ pub(crate) struct Payment {
 #[derive(Debug)]
 pub(crate) struct ExpectedRevert {
     pub(crate) node: Node,
-    /// With none, any.
+    /// The expected message or error, or `None` if any revert will do.
     pub(crate) reason: Option<String>,
-    /// The custom errors that the reason names, and what it says of their arguments.
+    /// The custom errors that the reason names, each with what is expected of its arguments.
     pub(crate) errors: Vec<(Error, Vec<Field>)>,
     /// Whether the step may also succeed.
     pub(crate) is_optional: bool,
@@ -275,7 +285,7 @@ pub(crate) struct ExpectedRevert {
 #[derive(Debug)]
 pub(crate) struct Field {
     pub(crate) name: String,
-    /// Its place among the values, and then within each struct.
+    /// The value's index among the arguments, and then within each nested struct.
     pub(crate) path: Vec<usize>,
     pub(crate) comparison: Comparison,
 }
@@ -284,14 +294,14 @@ pub(crate) struct Field {
 pub(crate) struct ExpectedEvent {
     pub(crate) node: Node,
     pub(crate) emitter: Option<Operand>,
-    /// Contracts may have different events of one name, and any will do.
+    /// The events of this name. Contracts may declare different ones, and any of them will do.
     pub(crate) shapes: Vec<EventShape>,
 }
 
 #[derive(Debug)]
 pub(crate) struct EventShape {
     pub(crate) event: DynSolEvent,
-    /// Their places count the topics and then the data.
+    /// The expected fields. Their paths count the indexed arguments first, and then the others.
     pub(crate) fields: Vec<Field>,
 }
 
@@ -309,6 +319,7 @@ pub(crate) struct Comparison {
     pub(crate) style: Style,
 }
 
+/// A comparison operator, with the words that a mismatch shows before the expected value.
 #[derive(Debug)]
 pub(crate) struct Relation {
     pub(crate) sign: &'static str,
@@ -316,6 +327,7 @@ pub(crate) struct Relation {
     pub(crate) holds: fn(std::cmp::Ordering) -> bool,
 }
 
+/// The settings of a scenario's random sequences.
 #[derive(Debug)]
 pub(crate) struct Random {
     pub(crate) node: Node,
@@ -323,11 +335,11 @@ pub(crate) struct Random {
     pub(crate) runs: u64,
     pub(crate) steps: u64,
     pub(crate) actions: Vec<Arc<Action>>,
-    /// Places among the actors.
+    /// The actors that may be callers, as indices into the bindings' actors.
     pub(crate) callers: Vec<usize>,
 }
 
-/// What the cases of one file share.
+/// A parsed scenario file, which all rows of its matrix share.
 #[derive(Debug)]
 pub(crate) struct Script {
     pub(crate) root: Node,
@@ -347,7 +359,7 @@ pub struct Scenario {
 }
 
 impl Scenario {
-    /// Its description, or else its file's name, and then its row.
+    /// The scenario's description, or else its file's name, followed by its matrix row.
     pub fn name(&self) -> &str {
         &self.name
     }

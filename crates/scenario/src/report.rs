@@ -1,4 +1,4 @@
-//! What came of a scenario.
+//! The result of a scenario.
 
 use std::{fmt, path::PathBuf};
 
@@ -16,51 +16,51 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     /// The scenario's name.
     pub name: String,
-    /// Its file.
+    /// The path of the scenario's file.
     pub file: String,
-    /// What came of it.
+    /// Whether the scenario passed, failed or had no verdict.
     pub outcome: Outcome,
     /// Why there is no verdict, or what random steps did.
     pub reason: Option<String>,
-    /// What does not hold.
+    /// The step that failed, if one did.
     pub failure: Option<Failure>,
     /// The shortest random sequence that was found to fail.
     pub found: Option<Counterexample>,
-    /// The gas of its own steps.
+    /// The gas that the scenario's own steps used, without the set-up and random steps.
     pub gas_used: u64,
     /// How often each assertion ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Runs>,
-    /// Its steps with their events, and then every state key, if that was asked for.
+    /// The steps with their events, and then every state key, if a transcript was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub transcript: Option<String>,
 }
 
-/// A step after which something does not hold.
+/// A step that failed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
-    /// Its number, and what it does.
+    /// The step's number, and what it does.
     pub step: String,
-    /// Its file and line.
+    /// The step's file and line.
     pub place: String,
-    /// All that does not hold.
+    /// Every expectation, invariant and check that failed in the step.
     pub mismatches: Vec<Mismatch>,
-    /// The calls of its transactions, with names in place of addresses.
+    /// The call traces of the step's transactions, with names in place of addresses.
     pub trace: Vec<String>,
 }
 
-/// One thing that does not hold. Its texts may quote a contract, and so hold anything.
+/// One failed expectation. Its texts may quote a contract, so escape them before display.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mismatch {
     /// What is wrong.
     pub message: String,
-    /// The file and line that say otherwise.
+    /// The file and line of the expectation.
     pub place: Option<String>,
-    /// What they say.
+    /// The expected value.
     pub expected: Option<String>,
-    /// What was found.
+    /// The actual value.
     pub actual: Option<String>,
-    /// How much more that is.
+    /// How far the actual value is from the expected one, such as `5 USD too high`.
     pub difference: Option<String>,
     /// The values that a check is made of, or the events that were emitted.
     pub details: Vec<String>,
@@ -71,9 +71,9 @@ pub struct Mismatch {
 pub struct Counterexample {
     /// How many random steps it has.
     pub steps: usize,
-    /// A name beside the scenario, which only this content gets.
+    /// A path beside the original scenario, with a hash of the content in its name.
     pub path: PathBuf,
-    /// The scenario.
+    /// The scenario, as YAML.
     pub text: String,
 }
 

@@ -1,28 +1,30 @@
-//! Why a step went no further.
+//! The errors that end a step.
 
 use alloy_primitives::Bytes;
 use chaintape_checks::EvalError;
 use chaintape_core::Outcome;
 use chaintape_document::{Diagnostic, Node};
-use chaintape_evm::TokenError;
-use chaintape_evm::{ExecError, StateError};
+use chaintape_evm::{ExecError, StateError, TokenError};
 
 use crate::{Failure, Mismatch, Report};
 
-/// Why a step went no further. One that is made from a string fails the step with that message.
+/// The error that ends a step. One that is made from a string fails the step with that message.
 #[derive(Debug)]
 pub struct Stop(pub(crate) Cause);
 
 #[derive(Debug)]
 pub(crate) enum Cause {
-    /// With why, and with its data unless it halted.
+    /// A transaction reverted, with the decoded reason and the revert data. A halt has no data.
     Reverted(String, Option<Bytes>),
+    /// Expectations were not met.
     Mismatches(Vec<Mismatch>),
     /// The caller has too little ether.
     Unaffordable(String),
-    /// The same, once the step is known.
+    /// One of the causes above, after the failing step and its trace have been attached.
     Failed(Box<Failure>),
+    /// The scenario or its bindings have a mistake.
     Invalid(Diagnostic),
+    /// The run could not be completed, as when state cannot be fetched.
     Incomplete(String),
 }
 
@@ -54,6 +56,7 @@ impl Stop {
         }
     }
 
+    /// Sets the report's outcome, and its failure or reason.
     pub(crate) fn fill(&self, report: &mut Report) {
         (report.outcome, report.failure, report.reason) = match &self.0 {
             Cause::Failed(failure) => (

@@ -1,10 +1,10 @@
-//! Indexed components, which move from one checkpoint to the next.
+//! The indexes of protocol tests, which advance from one checkpoint to the next.
 
 use diesel::prelude::*;
 
 use crate::{
     Store, StoreError,
-    connection::on_either,
+    connection::with_connection,
     schema::{indexed, indexes},
 };
 
@@ -19,9 +19,9 @@ pub type IndexedKey = (String, String, Vec<u8>);
 pub enum StoredIndex {
     /// There is no such index.
     Absent,
-    /// Another process moved it while it was being read.
+    /// Another process advanced the index while it was being read.
     Moving,
-    /// Its position, and every value.
+    /// The index's position, and all of its values.
     At(IndexPosition, Vec<(IndexedKey, Vec<u8>)>),
 }
 
@@ -29,7 +29,7 @@ impl Store {
     /// Reads an index.
     pub async fn load_index(&self, index: &str) -> Result<StoredIndex, StoreError> {
         let index = index.to_owned();
-        let (before, rows, after) = on_either!(self, |connection| {
+        let (before, rows, after) = with_connection!(self, |connection| {
             let checkpoint = indexes::table
                 .find(&index)
                 .select((indexes::block, indexes::hash));
@@ -53,7 +53,8 @@ impl Store {
         })
     }
 
-    /// Moves an index on from the block with the hash `from`, all or nothing. A value of `None` is deleted.
+    /// Advances an index from the block with the hash `from` in one transaction. A value of `None`
+    /// deletes its key.
     ///
     /// Returns false, and changes nothing, if the index is not at `from`.
     pub async fn move_index(
@@ -65,7 +66,7 @@ impl Store {
     ) -> Result<bool, StoreError> {
         let index = index.to_owned();
         let position = (indexes::block.eq(number), indexes::hash.eq(hash));
-        on_either!(self, |connection| connection.transaction(|connection| {
+        with_connection!(self, |connection| connection.transaction(|connection| {
             let moved = match from {
                 None => diesel::insert_into(indexes::table)
                     .values((indexes::name.eq(&index), position))
@@ -102,6 +103,6 @@ impl Store {
     /// Deletes an index.
     pub async fn clear_index(&self, index: &str) -> Result<(), StoreError> {
         let deletion = diesel::delete(indexes::table.find(index.to_owned()));
-        on_either!(self, |connection| deletion.execute(connection).map(drop))
+        with_connection!(self, |connection| deletion.execute(connection).map(drop))
     }
 }

@@ -1,4 +1,4 @@
-//! Opening either database, and bringing it up to date.
+//! Opening an SQLite or PostgreSQL database, and running its migrations.
 
 use std::{
     error::Error,
@@ -19,7 +19,7 @@ use tokio::{sync::Mutex, task::spawn_blocking};
 #[cfg(feature = "postgres")]
 use crate::postgres::{self, Server};
 
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
+pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
 
 const MIGRATIONS: EmbeddedMigrations = embed_migrations!();
 
@@ -30,7 +30,7 @@ pub(crate) enum Database {
 }
 
 /// Runs the same diesel code on whichever database is open.
-macro_rules! on_either {
+macro_rules! with_connection {
     ($store:expr, |$connection:ident| $body:expr) => {
         $store
             .with(move |database| match database {
@@ -44,12 +44,12 @@ macro_rules! on_either {
             .await
     };
 }
-pub(crate) use on_either;
+pub(crate) use with_connection;
 
 /// An open database. Clones share its connection.
 #[derive(Clone)]
 pub struct Store {
-    /// With when it was last used.
+    /// The connection, with the time of its last query.
     database: Arc<Mutex<(Database, Instant)>>,
     location: Arc<Location>,
     name: Arc<str>,
@@ -70,14 +70,15 @@ enum Location {
 }
 
 impl Location {
-    /// With the name that messages give it.
+    /// Parses a path or a URL. Also returns the name, free of passwords, that messages use for it.
     fn parse(text: &str) -> Result<(String, Self), StoreError> {
         let malformed = |cause: String| StoreError {
             name: "at that URL".into(),
             cause,
         };
         match text.split_once("://").map(|(scheme, _)| scheme) {
-            // As a file's name, it would put its password on the disk.
+            // Taking a malformed connection string for a file name would write its password to the
+            // disk.
             None if text.starts_with("postgres:")
                 || text.starts_with("postgresql:")
                 || ["host=", "dbname=", "password="]
@@ -113,7 +114,7 @@ impl Location {
 }
 
 impl Store {
-    /// Whether [`open`](Self::open) can make sense of `location`. Nothing is opened.
+    /// Checks that [`open`](Self::open) can parse `location`, without opening anything.
     pub fn validate(location: &str) -> Result<(), StoreError> {
         Location::parse(location).map(drop)
     }
@@ -142,7 +143,7 @@ impl Store {
         })
     }
 
-    /// The file, or the server and database. It holds no password.
+    /// Returns the file's path, or the server and database. It holds no password.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -151,7 +152,8 @@ impl Store {
         &self,
         query: impl FnOnce(&mut Database) -> QueryResult<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        // Waiting here, and not on a thread, keeps many callers from taking a thread each.
+        // The lock is awaited before a blocking thread is taken, so that waiting callers do not
+        // hold a thread each.
         let mut database = self.database.clone().lock_owned().await;
         let failed = |cause| StoreError {
             name: self.name.to_string(),
@@ -161,7 +163,7 @@ impl Store {
             Location::File(_) => {}
             #[cfg(feature = "postgres")]
             Location::Postgres(server) => {
-                database = server.revive(database).await.map_err(failed)?
+                database = server.reconnect_if_closed(database).await.map_err(failed)?
             }
         }
         let work = move || {
@@ -182,14 +184,14 @@ impl fmt::Debug for Store {
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
-) -> Result<T, Failure> {
+    work: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+) -> Result<T, BoxError> {
     spawn_blocking(work).await?
 }
 
-fn open_sqlite(path: &str) -> Result<Database, Failure> {
+fn open_sqlite(path: &str) -> Result<Database, BoxError> {
     fs::create_dir_all(folder_of(Path::new(path)))?;
-    // Switching to WAL does not wait for other processes as queries do.
+    // Switching to WAL ignores the busy timeout, so a file lock makes processes take turns.
     let lock = File::create(format!("{path}-lock"))?;
     lock.lock()?;
     let mut connection = SqliteConnection::establish(path)?;
@@ -202,7 +204,7 @@ fn open_sqlite(path: &str) -> Result<Database, Failure> {
 
 pub(crate) fn migrate<DB: Backend>(
     connection: &mut impl MigrationHarness<DB>,
-) -> Result<(), Failure> {
+) -> Result<(), BoxError> {
     let known = MigrationSource::<DB>::migrations(&MIGRATIONS)?;
     let is_known = |version: &_| {
         known

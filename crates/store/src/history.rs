@@ -1,39 +1,39 @@
-//! Cached history: bytes by key, of which those least recently used go first.
+//! The cache of chain history: bytes by key, with the least recently used evicted first.
 
 use diesel::{dsl::sql, prelude::*, sql_types::BigInt};
 
-use crate::{Store, StoreError, connection::on_either, schema::history};
+use crate::{Store, StoreError, connection::with_connection, schema::history};
 
-/// Well under either database's limit on the parameters of one statement.
+/// The most keys in one statement, well under either database's limit on parameters.
 const KEYS_AT_ONCE: usize = 500;
 
 /// One cached item.
 #[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
 #[diesel(table_name = history)]
 pub struct CacheRow {
-    /// What it is, such as a block's hash.
+    /// The item's key, such as a block's hash.
     pub key: String,
-    /// The height, if it is a block.
+    /// The block number, if the item is a block.
     pub block: Option<i64>,
     /// When it was last read or written, in microseconds since 1970.
     pub used_at: i64,
     /// The length of `data`.
     pub size: i64,
-    /// The item.
+    /// The item's bytes.
     pub data: Vec<u8>,
 }
 
-/// What the cache holds.
+/// The size of the cache.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CacheSize {
-    /// Blocks.
+    /// The number of cached blocks.
     pub blocks: i64,
     /// The bytes of all items.
     pub bytes: i64,
 }
 
 impl Store {
-    /// The height and key of each cached block from `first` to `last`, of whichever chain.
+    /// Returns the number and key of each cached block from `first` to `last`, on any chain.
     pub async fn cached_blocks(
         &self,
         first: i64,
@@ -42,12 +42,12 @@ impl Store {
         let query = history::table
             .filter(history::block.between(first, last))
             .select((history::block, history::key));
-        on_either!(self, |connection| query.load(connection))
+        with_connection!(self, |connection| query.load(connection))
     }
 
-    /// Those of the items that are cached. They count as used at `now`.
+    /// Returns the items of these keys that are cached, and marks them as used at `now`.
     pub async fn cached(&self, keys: Vec<String>, now: i64) -> Result<Vec<CacheRow>, StoreError> {
-        on_either!(self, |connection| {
+        with_connection!(self, |connection| {
             let mut rows = Vec::new();
             for keys in keys.chunks(KEYS_AT_ONCE) {
                 let chosen = || history::table.filter(history::key.eq_any(keys));
@@ -62,9 +62,9 @@ impl Store {
 
     /// Adds or replaces items, all or none.
     pub async fn cache(&self, mut rows: Vec<CacheRow>) -> Result<(), StoreError> {
-        // One order for all writers, so that none waits for another in a circle.
+        // All writers lock rows in the same order, which rules out deadlocks.
         rows.sort_by(|a, b| a.key.cmp(&b.key));
-        on_either!(self, |connection| connection.transaction(|connection| {
+        with_connection!(self, |connection| connection.transaction(|connection| {
             rows.iter().try_for_each(|row| {
                 let values = (
                     history::used_at.eq(row.used_at),
@@ -82,13 +82,13 @@ impl Store {
         }))
     }
 
-    /// What the cache holds.
+    /// Returns the size of the cache.
     pub async fn cache_size(&self) -> Result<CacheSize, StoreError> {
         let totals = (
             diesel::dsl::count(history::block),
             sql::<BigInt>("CAST(COALESCE(SUM(size), 0) AS BIGINT)"),
         );
-        let (blocks, bytes) = on_either!(self, |connection| history::table
+        let (blocks, bytes) = with_connection!(self, |connection| history::table
             .select(totals)
             .get_result(connection))?;
         Ok(CacheSize { blocks, bytes })
@@ -97,7 +97,7 @@ impl Store {
     /// Drops the least recently used items until at most `bytes` are left.
     pub async fn trim_cache(&self, bytes: i64) -> Result<(), StoreError> {
         let mut excess = self.cache_size().await?.bytes - bytes;
-        on_either!(self, |connection| {
+        with_connection!(self, |connection| {
             while excess > 0 {
                 let oldest = history::table
                     .select((history::key, history::size))
@@ -120,9 +120,9 @@ impl Store {
         })
     }
 
-    /// Empties the cache and the protocols' indexes, and gives its room back to the file system.
+    /// Empties the cache and the protocols' indexes, and frees their disk space.
     pub async fn clear_cache(&self) -> Result<(), StoreError> {
-        on_either!(self, |connection| {
+        with_connection!(self, |connection| {
             diesel::delete(history::table).execute(connection)?;
             diesel::delete(crate::schema::indexes::table).execute(connection)?;
             diesel::connection::SimpleConnection::batch_execute(connection, "VACUUM")

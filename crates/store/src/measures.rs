@@ -4,7 +4,7 @@ use diesel::prelude::*;
 
 use crate::{
     Store, StoreError,
-    connection::on_either,
+    connection::with_connection,
     schema::{alerts, measures},
 };
 
@@ -18,20 +18,20 @@ pub struct MeasureRow {
     pub test: String,
     /// The measure's name.
     pub name: String,
-    /// Only points of one series can be compared.
+    /// The series of the point. Only points of one series are compared with each other.
     pub series: String,
-    /// In microseconds since 1970.
+    /// When the point was taken, in microseconds since 1970.
     pub taken_at: i64,
-    /// What was measured.
+    /// The measured value.
     pub value: f64,
-    /// Whether it counts towards a baseline.
+    /// The point's standing, which says whether it counts towards a baseline.
     pub standing: String,
 }
 
 impl Store {
     /// Adds points, all or none.
     pub async fn add_measures(&self, rows: Vec<MeasureRow>) -> Result<(), StoreError> {
-        on_either!(self, |connection| connection.transaction(|connection| {
+        with_connection!(self, |connection| connection.transaction(|connection| {
             rows.iter().try_for_each(|row| {
                 diesel::insert_into(measures::table)
                     .values(row)
@@ -41,7 +41,8 @@ impl Store {
         }))
     }
 
-    /// The latest points of the same measure and series as `like` that have one of these standings, newest first.
+    /// Returns the latest points that have the measure and series of `like` and one of these
+    /// standings, newest first.
     pub async fn latest_measures(
         &self,
         like: &MeasureRow,
@@ -64,18 +65,18 @@ impl Store {
             .filter(own.and(measures::standing.eq_any(standings)))
             .order(measures::taken_at.desc())
             .limit(limit);
-        on_either!(self, |connection| query.load(connection))
+        with_connection!(self, |connection| query.load(connection))
     }
 
-    /// When an alert on this topic was last delivered.
+    /// Returns when an alert on this topic was last delivered.
     pub async fn last_alert(&self, project: &str, topic: &str) -> Result<Option<i64>, StoreError> {
         let query = alerts::table
             .find((project.to_owned(), topic.to_owned()))
             .select(alerts::sent_at);
-        on_either!(self, |connection| query.first(connection).optional())
+        with_connection!(self, |connection| query.first(connection).optional())
     }
 
-    /// Notes that one was delivered.
+    /// Records that an alert on this topic was delivered.
     pub async fn note_alert(
         &self,
         project: &str,
@@ -87,7 +88,7 @@ impl Store {
             alerts::topic.eq(topic.to_owned()),
             alerts::sent_at.eq(sent_at),
         );
-        on_either!(self, |connection| {
+        with_connection!(self, |connection| {
             let insertion = diesel::insert_into(alerts::table)
                 .values(row)
                 .on_conflict(alerts::table.primary_key());

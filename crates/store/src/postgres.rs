@@ -18,7 +18,7 @@ use rustls_tokio_postgres::{
 use tokio::{sync::OwnedMutexGuard, time::timeout};
 use url::Url;
 
-use crate::connection::{Database, Failure, blocking, migrate};
+use crate::connection::{BoxError, Database, blocking, migrate};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const LONG_IDLE: Duration = Duration::from_millis(500);
@@ -58,7 +58,7 @@ impl Server {
         })
     }
 
-    /// Connects, and brings the database up to date under a lock that other processes wait for.
+    /// Connects, and runs the migrations under an advisory lock that other processes wait for.
     pub(crate) async fn open(&self) -> Result<Database, String> {
         let open = async {
             let connection = timeout(CONNECT_TIMEOUT, self.settings.connect()).await??;
@@ -78,7 +78,7 @@ impl Server {
     }
 
     /// Connects again if the server or a proxy has closed the connection during a long test.
-    pub(crate) async fn revive(&self, mut database: Locked) -> Result<Locked, String> {
+    pub(crate) async fn reconnect_if_closed(&self, mut database: Locked) -> Result<Locked, String> {
         if database.1.elapsed() <= LONG_IDLE {
             return Ok(database);
         }
@@ -97,7 +97,7 @@ impl Server {
     }
 }
 
-fn with_causes(error: &Failure, secrets: &Secrets) -> String {
+fn with_causes(error: &BoxError, secrets: &Secrets) -> String {
     let causes = std::iter::successors(Some(&**error as &dyn Error), |&error| error.source());
     secrets.scrub_message(
         &causes
@@ -113,6 +113,7 @@ struct Settings {
     trust: Trust,
 }
 
+/// Which server certificates are accepted.
 enum Trust {
     Anyone,
     SystemRoots,
@@ -121,7 +122,7 @@ enum Trust {
 
 impl Settings {
     /// Reads `sslmode` and `sslrootcert` as libpq does, except that `verify-ca` checks the host's name too.
-    fn parse(url: &Url) -> Result<Self, Failure> {
+    fn parse(url: &Url) -> Result<Self, BoxError> {
         let parameter = |name| {
             url.query_pairs()
                 .filter(|(key, _)| key == name)
@@ -145,7 +146,8 @@ impl Settings {
                 );
             }
         };
-        // The driver refuses what it does not know.
+        // The driver rejects `sslrootcert` and some values of `sslmode`, so both are taken out of
+        // its URL.
         let is_ours =
             |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
         let others: Vec<_> = url
@@ -175,7 +177,7 @@ impl Settings {
         Ok(Self { config, trust })
     }
 
-    async fn connect(&self) -> Result<AsyncPgConnection, Failure> {
+    async fn connect(&self) -> Result<AsyncPgConnection, BoxError> {
         if self.config.get_ssl_mode() == SslMode::Disable {
             let (client, connection) = self.config.connect(NoTls).await?;
             return Ok(

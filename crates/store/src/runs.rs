@@ -6,7 +6,7 @@ use diesel::prelude::*;
 
 use crate::{
     Store, StoreError,
-    connection::on_either,
+    connection::with_connection,
     schema::{results, runs},
 };
 
@@ -21,23 +21,23 @@ const RUNS_IN_A_BATCH: i64 = 100_000;
 #[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
 #[diesel(table_name = runs)]
 pub struct RunRow {
-    /// Unique among all runs.
+    /// The run's id, which is unique among all runs.
     pub id: String,
     /// Tells apart the projects that share a database.
     pub project: String,
-    /// The same for runs that can resume one another.
+    /// A key that is equal for runs that can resume one another.
     pub origin: String,
     /// The id of the run that this one continues, or else its own.
     pub series: String,
-    /// In microseconds since 1970.
+    /// When the run started, in microseconds since 1970.
     pub started_at: i64,
-    /// `None` while it runs, and for ever if it was killed.
+    /// When the run finished. It is `None` while it runs, and stays so if it was killed.
     pub finished_at: Option<i64>,
-    /// JSON.
+    /// The run's summary, as JSON.
     pub summary: String,
-    /// The same for all jobs of one run in CI; else empty.
+    /// A key that all jobs of one CI run share, or else empty.
     pub batch: String,
-    /// `I/N`, or empty.
+    /// Which job of its batch the run is, as `I/N`, or else empty.
     pub job: String,
 }
 
@@ -45,32 +45,32 @@ pub struct RunRow {
 #[derive(Debug, Clone, PartialEq, Eq, Queryable, Insertable)]
 #[diesel(table_name = results)]
 pub struct ResultRow {
-    /// Its run.
+    /// The id of the run that the result belongs to.
     pub run_id: String,
     /// The test's name.
     pub test: String,
-    /// From 1, in a run that loops.
+    /// The iteration of a run that loops, counted from 1.
     pub iteration: i64,
-    /// Changes when the test's definition does.
+    /// A digest that changes when the test's definition does.
     pub fingerprint: String,
-    /// Such as `passed`.
+    /// The outcome, such as `passed`.
     pub outcome: String,
-    /// Its duration.
+    /// The test's duration.
     pub milliseconds: i64,
-    /// In bytes; 0 if unknown.
+    /// The test's peak memory in bytes, or 0 if it is unknown.
     pub peak_memory: i64,
-    /// In microseconds since 1970.
+    /// When the test finished, in microseconds since 1970.
     pub finished_at: i64,
-    /// JSON.
+    /// The test's full result, as JSON.
     pub detail: String,
 }
 
-/// What a test takes when it passes.
+/// The time and memory that a test takes when it passes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Timing {
     /// The mean duration.
     pub milliseconds: i64,
-    /// The highest peak, in bytes.
+    /// The highest peak of memory, in bytes.
     pub peak_memory: i64,
     /// How many passes these come from.
     pub passes: i64,
@@ -79,15 +79,15 @@ pub struct Timing {
 impl Store {
     /// Adds a run.
     pub async fn begin_run(&self, run: RunRow) -> Result<(), StoreError> {
-        on_either!(self, |connection| diesel::insert_into(runs::table)
+        with_connection!(self, |connection| diesel::insert_into(runs::table)
             .values(&run)
             .execute(connection)
             .map(drop))
     }
 
-    /// Adds a result, which from then on survives a kill.
+    /// Adds a result. It is committed at once, so it survives if the process is killed.
     pub async fn add_result(&self, result: ResultRow) -> Result<(), StoreError> {
-        on_either!(self, |connection| diesel::insert_into(results::table)
+        with_connection!(self, |connection| diesel::insert_into(results::table)
             .values(&result)
             .execute(connection)
             .map(drop))
@@ -102,7 +102,7 @@ impl Store {
     ) -> Result<(), StoreError> {
         let update = diesel::update(runs::table.find(id.to_owned()))
             .set((runs::finished_at.eq(finished_at), runs::summary.eq(summary)));
-        on_either!(self, |connection| update.execute(connection).map(drop))
+        with_connection!(self, |connection| update.execute(connection).map(drop))
     }
 
     /// The project's latest runs, newest first.
@@ -111,10 +111,11 @@ impl Store {
             .filter(runs::project.eq(project.to_owned()))
             .order(runs::started_at.desc())
             .limit(limit);
-        on_either!(self, |connection| query.load(connection))
+        with_connection!(self, |connection| query.load(connection))
     }
 
-    /// The latest run of each job of a batch, which is by default that of the project's latest run.
+    /// Returns the latest run of each job of a batch. The default batch is that of the project's
+    /// latest run.
     pub async fn latest_jobs(
         &self,
         project: &str,
@@ -122,7 +123,7 @@ impl Store {
     ) -> Result<Vec<RunRow>, StoreError> {
         let project = project.to_owned();
         let batch = batch.map(String::from);
-        on_either!(self, |connection| {
+        with_connection!(self, |connection| {
             let own = || {
                 runs::table
                     .filter(runs::project.eq(&project))
@@ -145,7 +146,7 @@ impl Store {
                 .select((runs::id, runs::job))
                 .limit(RUNS_IN_A_BATCH)
                 .load::<(String, String)>(connection)?;
-            // A batch is there for its jobs, so a run of it that is no job does not hide them.
+            // A later run in the batch that is not a job must not hide the batch's jobs.
             let newest = runs
                 .iter()
                 .find(|(_, job)| batch.is_empty() || !job.is_empty())
@@ -176,10 +177,11 @@ impl Store {
             .filter(own)
             .order(runs::started_at)
             .limit(RUNS_IN_A_BATCH);
-        on_either!(self, |connection| query.load(connection))
+        with_connection!(self, |connection| query.load(connection))
     }
 
-    /// The series of the latest run of this origin, and all results of that series, oldest first.
+    /// Returns the series of the latest run of this origin, with all results of that series, oldest
+    /// first.
     pub async fn latest_series(
         &self,
         origin: &str,
@@ -188,7 +190,7 @@ impl Store {
             .filter(runs::origin.eq(origin.to_owned()))
             .order(runs::started_at.desc())
             .select(runs::series);
-        on_either!(self, |connection| {
+        with_connection!(self, |connection| {
             let Some(series) = latest.first::<String>(connection).optional()? else {
                 return Ok(None);
             };
@@ -222,9 +224,8 @@ impl Store {
             .order(results::finished_at.desc())
             .select((results::test, results::milliseconds, results::peak_memory));
         let mut latest = BTreeMap::<String, Vec<_>>::new();
-        for (test, milliseconds, peak_memory) in
-            on_either!(self, |connection| passes
-                .load::<(String, i64, i64)>(connection))?
+        for (test, milliseconds, peak_memory) in with_connection!(self, |connection| passes
+            .load::<(String, i64, i64)>(connection))?
         {
             let passes = latest.entry(test).or_default();
             passes.extend((passes.len() < limit).then_some((milliseconds, peak_memory)));
@@ -232,7 +233,7 @@ impl Store {
         Ok(latest)
     }
 
-    /// What each of the project's tests has taken lately.
+    /// Returns the recent time and memory of each of the project's tests.
     pub async fn timings(&self, project: &str) -> Result<BTreeMap<String, Timing>, StoreError> {
         let timing = |passes: Vec<(i64, i64)>| Timing {
             milliseconds: passes

@@ -1,3 +1,5 @@
+//! The tables that the migrations create, as diesel sees them.
+
 diesel::table! {
     runs (id) {
         id -> Text,

@@ -1,4 +1,8 @@
-//! Etherscan V2, and Blockscout, which has the same lists but takes a node's calls as JSON-RPC.
+//! Transactions and ABIs from Etherscan V2 and Blockscout.
+//!
+//! Both have the same list API. Etherscan takes a node's methods as query parameters, and
+//! Blockscout as JSON-RPC. An address's transactions are the union of two lists: those sent from or
+//! to it, and those in which it emitted a log.
 
 use std::{
     collections::BTreeMap,
@@ -14,15 +18,17 @@ use chaintape_core::{FetchError, FetchedTransaction, Fetcher, HttpRequest, Statu
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of};
-use crate::ask::{self, number, quantity};
+use super::transaction::{
+    TxLocation, is_chain_specific, parse_address, parse_hash, proven, status_of,
+};
+use crate::request::{self, number, quantity};
 
 /// The most rows that a free key gets in one call.
 const PAGE: usize = 1000;
 const MAX_PAGES: usize = 10;
 
-/// The time and status that a row gives its transaction.
-type Leads = BTreeMap<Lead, (Option<u64>, Status)>;
+/// The transactions found so far, each with the time and status from the explorer's row.
+type Locations = BTreeMap<TxLocation, (Option<u64>, Status)>;
 
 /// An EVM chain's transactions and ABIs from a block explorer. Each transaction is proven by its hash.
 #[derive(Debug)]
@@ -30,21 +36,22 @@ pub struct Explorer {
     transport: Arc<dyn Transport>,
     chain_id: u64,
     is_blockscout: bool,
-    /// It has turned out to be a Blockscout of one chain, and not the hosted one of many.
+    /// Whether the host has turned out to be one chain's Blockscout, and not the hosted multichain
+    /// API.
     is_instance: AtomicBool,
 }
 
-/// What an explorer is asked.
+/// A request to an explorer.
 #[derive(Clone, Copy)]
-enum Question<'a> {
-    /// One of its own lists, by the query.
+enum Query<'a> {
+    /// One of the explorer's own lists, by its query string.
     List(&'a str),
     /// A node's method, with its parameters as Etherscan spells them and as JSON-RPC does.
     Call(&'a str, &'a str, &'a Value),
 }
 
 impl Explorer {
-    /// Etherscan, for this chain, over a transport to its API.
+    /// Creates a client of Etherscan for this chain, over a transport to its API.
     pub fn new(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
         Self {
             transport,
@@ -54,7 +61,8 @@ impl Explorer {
         }
     }
 
-    /// Blockscout, over a transport to its host: the hosted API, or the explorer of one chain.
+    /// Creates a client of Blockscout, over a transport to the hosted API or to one chain's
+    /// explorer.
     pub fn blockscout(transport: Arc<dyn Transport>, chain_id: u64) -> Self {
         Self {
             is_blockscout: true,
@@ -62,20 +70,18 @@ impl Explorer {
         }
     }
 
-    fn request(&self, question: Question<'_>, is_instance: bool) -> HttpRequest {
+    fn request(&self, query: Query<'_>, is_instance: bool) -> HttpRequest {
         let chain = self.chain_id;
-        match (question, self.is_blockscout) {
-            (Question::List(query), false) => HttpRequest::get(format!("?chainid={chain}&{query}")),
-            (Question::Call(method, query, _), false) => HttpRequest::get(format!(
+        match (query, self.is_blockscout) {
+            (Query::List(query), false) => HttpRequest::get(format!("?chainid={chain}&{query}")),
+            (Query::Call(method, query, _), false) => HttpRequest::get(format!(
                 "?chainid={chain}&module=proxy&action={method}{query}"
             )),
-            (Question::List(query), true) if is_instance => {
-                HttpRequest::get(format!("/api?{query}"))
-            }
-            (Question::List(query), true) => {
+            (Query::List(query), true) if is_instance => HttpRequest::get(format!("/api?{query}")),
+            (Query::List(query), true) => {
                 HttpRequest::get(format!("/v2/api?chain_id={chain}&{query}"))
             }
-            (Question::Call(method, _, params), true) => {
+            (Query::Call(method, _, params), true) => {
                 let path = if is_instance {
                     "/api/eth-rpc".into()
                 } else {
@@ -90,11 +96,11 @@ impl Explorer {
         }
     }
 
-    async fn reply(&self, question: Question<'_>) -> Result<Value, FetchError> {
+    async fn reply(&self, query: Query<'_>) -> Result<Value, FetchError> {
         let is_instance = self.is_instance.load(Ordering::Relaxed);
         let response = self
             .transport
-            .http(&self.request(question, is_instance))
+            .http(&self.request(query, is_instance))
             .await?;
         let is_page = response.status < 300 && response.body.trim_ascii_start().starts_with(b"<");
         if self.is_blockscout
@@ -102,13 +108,13 @@ impl Explorer {
             && (is_page || matches!(response.status, 300..400 | 404 | 405))
         {
             self.is_instance.store(true, Ordering::Relaxed);
-            return ask::json(&*self.transport, &self.request(question, true)).await;
+            return request::json(&*self.transport, &self.request(query, true)).await;
         }
-        ask::json_in(&response)
+        request::json_in(&response)
     }
 
     async fn by_hash(&self, method: &str, hash: B256) -> Result<Value, FetchError> {
-        self.ask(Question::Call(
+        self.send(Query::Call(
             method,
             &format!("&txhash={hash}"),
             &json!([hash]),
@@ -116,10 +122,10 @@ impl Explorer {
         .await
     }
 
-    /// A contract's ABI as JSON, or `None` if it is not verified.
+    /// Fetches a contract's ABI as JSON, or `None` if the contract is not verified.
     pub async fn abi(&self, address: Address) -> Result<Option<String>, FetchError> {
         match self
-            .ask(Question::List(&format!(
+            .send(Query::List(&format!(
                 "module=contract&action=getabi&address={address:#x}"
             )))
             .await
@@ -130,9 +136,9 @@ impl Explorer {
         }
     }
 
-    /// The `result`, which is null or empty if the explorer has nothing.
-    async fn ask(&self, question: Question<'_>) -> Result<Value, FetchError> {
-        let reply = self.reply(question).await?;
+    /// Sends a query and returns its `result`, which is null or empty if the explorer has nothing.
+    async fn send(&self, query: Query<'_>) -> Result<Value, FetchError> {
+        let reply = self.reply(query).await?;
         let words = [
             &reply["message"],
             &reply["result"],
@@ -144,7 +150,7 @@ impl Explorer {
         let is_nothing = reply["message"]
             .as_str()
             .is_some_and(|message| message.starts_with("No ") && message.ends_with(" found"));
-        // Blockscout's "2" comes with rows that are not all indexed yet.
+        // Blockscout's status "2" means that indexing is incomplete, so the rows cannot be trusted.
         if (reply["status"] == "0" && !is_nothing)
             || reply["status"] == "2"
             || !reply["error"].is_null()
@@ -164,7 +170,7 @@ impl Explorer {
     }
 
     async fn rows(&self, query: &str) -> Result<Vec<Value>, FetchError> {
-        let rows: Option<_> = serde_json::from_value(self.ask(Question::List(query)).await?)
+        let rows: Option<_> = serde_json::from_value(self.send(Query::List(query)).await?)
             .map_err(FetchError::malformed)?;
         Ok(rows.unwrap_or_default())
     }
@@ -177,45 +183,48 @@ impl Explorer {
                 json["type"]
             ))
         };
-        if is_foreign(&json) {
+        if is_chain_specific(&json) {
             Err(foreign())
         } else {
             Ok(json)
         }
     }
 
-    /// The newest transactions that were sent from or to the address.
-    async fn sent(&self, address: Address, limit: usize) -> Result<Leads, FetchError> {
-        let mut leads = Leads::new();
+    /// Lists the newest transactions that were sent from or to the address.
+    async fn sent(&self, address: Address, limit: usize) -> Result<Locations, FetchError> {
+        let mut locations = Locations::new();
         let mut bound = String::new();
         let mut page = 1;
         let size = limit.min(PAGE);
-        while leads.len() < limit {
+        while locations.len() < limit {
             let rows = self
                 .rows(&format!(
                     "module=account&action=txlist&address={address:#x}&sort=desc&page={page}&offset={size}{bound}"
                 ))
                 .await?;
-            let had = leads.len();
+            let had = locations.len();
             for row in &rows {
                 let status = row["isError"]
                     .as_str()
                     .map(|is_error| is_error == "0" && row["txreceipt_status"] != "0");
-                leads.extend(
-                    Lead::of(row).map(|lead| (lead, (number(&row["timeStamp"]), status.into()))),
+                locations.extend(
+                    TxLocation::of(row)
+                        .map(|location| (location, (number(&row["timeStamp"]), status.into()))),
                 );
             }
-            let Some(oldest) = leads.keys().next().filter(|_| rows.len() >= size) else {
+            let Some(oldest) = locations.keys().next().filter(|_| rows.len() >= size) else {
                 break;
             };
-            // Page numbers stop at 10,000 rows, so the bound moves instead, unless one block fills the page.
+            // Paging stops at 10,000 rows, so `endblock` is lowered instead, unless one block fills
+            // the page.
             let next_bound = format!("&endblock={}", oldest.block);
-            if page > 1 && leads.len() == had {
+            if page > 1 && locations.len() == had {
                 break;
             }
-            (page, bound) = (if next_bound == bound { page + 1 } else { 1 }, next_bound);
+            page = if next_bound == bound { page + 1 } else { 1 };
+            bound = next_bound;
         }
-        Ok(leads)
+        Ok(locations)
     }
 
     async fn log_page(
@@ -231,29 +240,31 @@ impl Explorer {
         self.rows(&query).await
     }
 
-    /// The transactions with logs of the address in these blocks, unless they are too many for one answer.
+    /// Lists the transactions in which the address emitted a log in these blocks. Returns `None` if
+    /// they are too many for one answer.
     async fn logged_in(
         &self,
         address: Address,
         first: u64,
         last: &str,
-    ) -> Result<Option<Leads>, FetchError> {
+    ) -> Result<Option<Locations>, FetchError> {
         match self.log_page(address, first, last, 1).await {
             Err(FetchError::Refused(message)) if message.contains("Query Timeout") => Ok(None),
-            rows => rows.map(|rows| (rows.len() < PAGE).then(|| leads_of_logs(&rows))),
+            rows => rows.map(|rows| (rows.len() < PAGE).then(|| locations_of_logs(&rows))),
         }
     }
 
-    /// The same for one block, which cannot be split, and so is paged.
-    async fn logged_at(&self, address: Address, block: u64) -> Result<Leads, FetchError> {
-        let mut leads = Leads::new();
+    /// Lists the transactions in which the address emitted a log in one block. A block cannot be
+    /// split, so its logs are paged.
+    async fn logged_at(&self, address: Address, block: u64) -> Result<Locations, FetchError> {
+        let mut locations = Locations::new();
         for page in 1..=MAX_PAGES {
             let rows = self
                 .log_page(address, block, &block.to_string(), page)
                 .await?;
-            leads.extend(leads_of_logs(&rows));
+            locations.extend(locations_of_logs(&rows));
             if rows.len() < PAGE {
-                return Ok(leads);
+                return Ok(locations);
             }
         }
         Err(FetchError::Refused(format!(
@@ -261,27 +272,29 @@ impl Explorer {
         )))
     }
 
-    /// The newest transactions from `floor` on that reach the address through another contract, as its logs show.
-    /// Logs come oldest first, so a busy contract's are read in windows back from the head.
+    /// Lists the newest transactions from block `floor` on in which the address emitted a log,
+    /// which finds calls through other contracts.
+    ///
+    /// Logs come oldest first, so those of a busy contract are read in windows back from the head.
     async fn logged(
         &self,
         address: Address,
         floor: u64,
         limit: usize,
-    ) -> Result<Leads, FetchError> {
-        if let Some(leads) = self.logged_in(address, floor, "latest").await? {
-            return Ok(leads);
+    ) -> Result<Locations, FetchError> {
+        if let Some(locations) = self.logged_in(address, floor, "latest").await? {
+            return Ok(locations);
         }
         let head = number(
             &self
-                .ask(Question::Call("eth_blockNumber", "", &json!([])))
+                .send(Query::Call("eth_blockNumber", "", &json!([])))
                 .await?,
         )
         .ok_or_else(|| FetchError::malformed("it has no block number"))?;
-        let mut leads = Leads::new();
+        let mut locations = Locations::new();
         let mut next = Some(head);
         let mut width = 64u64;
-        while let Some(last) = next.filter(|&last| last >= floor && leads.len() < limit) {
+        while let Some(last) = next.filter(|&last| last >= floor && locations.len() < limit) {
             let first = last.saturating_sub(width - 1).max(floor);
             let found = if first == last {
                 Some(self.logged_at(address, last).await?)
@@ -289,19 +302,25 @@ impl Explorer {
                 self.logged_in(address, first, &last.to_string()).await?
             };
             if let Some(found) = found {
-                leads.extend(found);
-                (next, width) = (first.checked_sub(1), width.saturating_mul(4));
+                locations.extend(found);
+                next = first.checked_sub(1);
+                width = width.saturating_mul(4);
             } else {
                 width = (last - first).div_ceil(4);
             }
         }
-        Ok(leads)
+        Ok(locations)
     }
 }
 
-fn leads_of_logs(rows: &[Value]) -> Leads {
+fn locations_of_logs(rows: &[Value]) -> Locations {
     rows.iter()
-        .filter_map(|row| Some((Lead::of(row)?, (number(&row["timeStamp"]), Status::Success))))
+        .filter_map(|row| {
+            Some((
+                TxLocation::of(row)?,
+                (number(&row["timeStamp"]), Status::Success),
+            ))
+        })
         .collect()
 }
 
@@ -316,12 +335,10 @@ impl Fetcher for Explorer {
             let query = format!("&boolean=false&tag={}", quantity(block));
             let params = json!([quantity(block), false]);
             let header = self
-                .ask(Question::Call("eth_getBlockByNumber", &query, &params))
+                .send(Query::Call("eth_getBlockByNumber", &query, &params))
                 .await?;
-            (tx.status, tx.time) = (
-                status_of(&receipt),
-                number(&header["timestamp"]).map(u64::cast_signed),
-            );
+            tx.status = status_of(&receipt);
+            tx.time = number(&header["timestamp"]).map(u64::cast_signed);
         }
         Ok(tx)
     }
@@ -337,19 +354,19 @@ impl Fetcher for Explorer {
             .keys()
             .rev()
             .nth(limit.saturating_sub(1))
-            .map_or(0, |lead| lead.block);
-        let mut leads = self.logged(address, floor, limit).await?;
-        leads.extend(sent);
-        let fetch = async |(lead, (time, status)): (Lead, _)| {
+            .map_or(0, |location| location.block);
+        let mut locations = self.logged(address, floor, limit).await?;
+        locations.extend(sent);
+        let fetch = async |(location, (time, status)): (TxLocation, _)| {
             proven(
-                lead.hash,
-                &self.json_of(lead.hash).await?,
+                location.hash,
+                &self.json_of(location.hash).await?,
                 None,
                 time,
                 status,
             )
         };
-        stream::iter(leads.into_iter().rev().take(limit))
+        stream::iter(locations.into_iter().rev().take(limit))
             .map(fetch)
             .buffered(3)
             .try_collect()

@@ -1,4 +1,8 @@
 //! Transactions from any EVM node.
+//!
+//! A node has no index by address, so the search goes back from the head in growing windows. Each
+//! is searched with `eth_getLogs` and `trace_filter`. If the node does not trace, the newest blocks
+//! are read whole instead.
 
 use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
@@ -9,14 +13,16 @@ use chaintape_core::{
 };
 use serde_json::{Value, json};
 
-use super::transaction::{Lead, is_foreign, parse_address, parse_hash, proven, status_of};
-use crate::ask::{self, number, quantity};
+use super::transaction::{
+    TxLocation, is_chain_specific, parse_address, parse_hash, proven, status_of,
+};
+use crate::request::{self, number, quantity};
 
 /// A node has no index by address, so the search goes back this far at most.
 const SEARCHED_BLOCKS: u64 = 100_000;
 /// Without traces, blocks this recent are read whole, for transactions that leave no log.
 const READ_BLOCKS: u64 = 341;
-const WIDEST_WINDOW: u64 = 4096;
+const MAX_WINDOW: u64 = 4096;
 
 /// An EVM chain's transactions from standard JSON-RPC. Each is proven by its hash.
 #[derive(Debug)]
@@ -34,7 +40,7 @@ fn fetch_error(error: RangeError) -> FetchError {
 }
 
 impl EvmFetcher {
-    /// A fetcher over a transport to a node.
+    /// Creates a fetcher over a transport to a node.
     pub fn new(transport: Arc<dyn Transport>) -> Self {
         Self {
             transport,
@@ -42,7 +48,7 @@ impl EvmFetcher {
         }
     }
 
-    /// Refuses a node of any other chain.
+    /// Makes the fetcher refuse a node whose chain id is another.
     pub fn on_chain(self, chain_id: Option<u64>) -> Self {
         Self { chain_id, ..self }
     }
@@ -51,7 +57,7 @@ impl EvmFetcher {
         let Some(wanted) = self.chain_id else {
             return Ok(());
         };
-        match ask::call::<U64>(&*self.transport, RpcCall::new("eth_chainId", json!([])))
+        match request::call::<U64>(&*self.transport, RpcCall::new("eth_chainId", json!([])))
             .await?
             .to::<u64>()
         {
@@ -72,7 +78,7 @@ impl EvmFetcher {
             must_exist,
             ..RpcCall::new(method, json!([hash]))
         };
-        let jsons: Vec<Value> = ask::batch(
+        let jsons: Vec<Value> = request::batch(
             transport,
             hashes
                 .iter()
@@ -90,7 +96,7 @@ impl EvmFetcher {
                 RpcCall::new("eth_getBlockByNumber", json!([quantity(block), false])).must_exist(),
             ]
         });
-        let mut context = ask::batch::<Value>(transport, context.collect::<Vec<_>>())
+        let mut context = request::batch::<Value>(transport, context.collect::<Vec<_>>())
             .await?
             .into_iter();
         let mut fetched = Vec::new();
@@ -102,9 +108,9 @@ impl EvmFetcher {
             };
             let receipt = next();
             let header = next();
-            let raw = if is_foreign(json) {
+            let raw = if is_chain_specific(json) {
                 Some(
-                    ask::call(
+                    request::call(
                         transport,
                         by_hash("eth_getRawTransactionByHash", hash, true),
                     )
@@ -133,11 +139,11 @@ impl EvmFetcher {
     ) -> Result<Vec<Value>, FetchError> {
         let call = |first, last| {
             let mut filter = filter.clone();
-            (filter["fromBlock"], filter["toBlock"]) =
-                (json!(quantity(first)), json!(quantity(last)));
+            filter["fromBlock"] = json!(quantity(first));
+            filter["toBlock"] = json!(quantity(last));
             RpcCall::new(method, json!([filter]))
         };
-        // Some nodes cut a long list of logs short without a word, and it is the newest that are lost.
+        // Some nodes silently truncate a long list of logs, and it is the newest that are lost.
         let block_of = (method == "eth_getLogs")
             .then_some::<fn(&Value) -> u64>(|row| number(&row["blockNumber"]).unwrap_or_default());
         query
@@ -146,7 +152,7 @@ impl EvmFetcher {
             .map_err(fetch_error)
     }
 
-    /// The calls from or to the address, or `None` if the node will not trace.
+    /// Returns the traces of calls from or to the address, or `None` if the node will not trace.
     async fn traced(
         &self,
         query: &RangeQuery,
@@ -187,7 +193,9 @@ impl EvmFetcher {
             let calls = numbers.iter().map(|&number| {
                 RpcCall::new("eth_getBlockByNumber", json!([quantity(number), true])).must_exist()
             });
-            for block in ask::batch::<Value>(&*self.transport, calls.collect::<Vec<_>>()).await? {
+            for block in
+                request::batch::<Value>(&*self.transport, calls.collect::<Vec<_>>()).await?
+            {
                 rows.extend(
                     block["transactions"]
                         .as_array()
@@ -220,17 +228,17 @@ impl Fetcher for EvmFetcher {
         let address = parse_address(address)?;
         self.check_chain().await?;
         let head: u64 =
-            ask::call::<U64>(&*self.transport, RpcCall::new("eth_blockNumber", json!([])))
+            request::call::<U64>(&*self.transport, RpcCall::new("eth_blockNumber", json!([])))
                 .await?
                 .to();
         let logs = RangeQuery::default();
         let traces = RangeQuery::default();
-        let mut leads = BTreeSet::new();
+        let mut locations = BTreeSet::new();
         let mut next = Some(head);
         let mut width = 1;
         let mut has_traces = true;
         let mut has_warned = false;
-        while let Some(last) = next.filter(|_| leads.len() < limit) {
+        while let Some(last) = next.filter(|_| locations.len() < limit) {
             if head - last >= SEARCHED_BLOCKS {
                 tracing::warn!(
                     "only the newest {SEARCHED_BLOCKS} blocks were searched; an explorer's index reaches further"
@@ -262,15 +270,15 @@ impl Fetcher for EvmFetcher {
                     Vec::new()
                 }
             });
-            leads.extend(rows.iter().filter_map(Lead::of));
+            locations.extend(rows.iter().filter_map(TxLocation::of));
             next = blocks.start().checked_sub(1);
-            width = (width * 4).min(WIDEST_WINDOW);
+            width = (width * 4).min(MAX_WINDOW);
         }
-        let newest: Vec<_> = leads
+        let newest: Vec<_> = locations
             .iter()
             .rev()
             .take(limit)
-            .map(|lead| lead.hash)
+            .map(|location| location.hash)
             .collect();
         self.fetch_all(&newest, true).await
     }

@@ -1,4 +1,4 @@
-//! From a transaction's JSON to its proven bytes.
+//! Encoding a transaction's JSON as signed bytes, and verifying those against its hash.
 
 use alloy_consensus::TxEnvelope;
 use alloy_eips::Encodable2718;
@@ -7,11 +7,11 @@ use chaintape_core::{Chain, FetchError, FetchedTransaction, Status};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::ask::{invalid, number, prove};
+use crate::request::{invalid, number, prove};
 
 const TYPE_NAMES: [&str; 5] = ["legacy", "eip2930", "eip1559", "eip4844", "eip7702"];
 
-/// The signed bytes of one of Ethereum's five transaction types, from its JSON-RPC form.
+/// Encodes a transaction of one of Ethereum's five types from its JSON-RPC form, as EIP-2718 bytes.
 pub fn raw_transaction(json: &Value) -> Result<Vec<u8>, FetchError> {
     TxEnvelope::deserialize(json)
         .map(|tx| tx.encoded_2718())
@@ -34,17 +34,20 @@ pub(super) fn parse_address(text: &str) -> Result<Address, FetchError> {
         .map_err(|_| invalid(text, "an address with the right checksum"))
 }
 
-/// Whether its type is a chain's own, so that only the node can give its bytes.
-pub(super) fn is_foreign(json: &Value) -> bool {
+/// Whether the transaction's type is not one of Ethereum's, so that only the node can give its
+/// bytes.
+pub(super) fn is_chain_specific(json: &Value) -> bool {
     number(&json["type"]).is_some_and(|id| id >= TYPE_NAMES.len() as u64)
 }
 
-/// Whether a dev node has sent it in another's name. Anvil then writes zero for `r`, and Hardhat the sender.
+/// Whether a development node impersonated the sender. Anvil then writes zero for `r`, and Hardhat
+/// the sender's address.
 fn is_impersonated(json: &Value) -> bool {
-    !is_foreign(json) && U256::deserialize(&json["r"]).is_ok_and(|r| r.bit_len() <= 160)
+    !is_chain_specific(json) && U256::deserialize(&json["r"]).is_ok_and(|r| r.bit_len() <= 160)
 }
 
-/// The hash that Anvil gives an impersonated transaction, which takes in the sender since no signature names one.
+/// Computes the hash that Anvil gives an impersonated transaction. It includes the sender, since no
+/// signature names one.
 fn anvils_hash(json: &Value) -> Option<B256> {
     let (tx, sender) = TxEnvelope::deserialize(json)
         .ok()
@@ -58,6 +61,8 @@ pub(super) fn status_of(receipt: &Value) -> Status {
     number(&receipt["status"]).map(|status| status == 1).into()
 }
 
+/// Builds the fetched transaction, if its bytes have this hash. `from_node` has the bytes of a
+/// chain-specific type.
 pub(super) fn proven(
     hash: B256,
     json: &Value,
@@ -108,16 +113,16 @@ pub(super) fn proven(
     })
 }
 
-/// A transaction that is known to concern an address. They order by their place in the chain.
+/// The position and hash of a transaction that concerns an address. These sort in chain order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Lead {
+pub(super) struct TxLocation {
     pub(super) block: u64,
     index: u64,
     pub(super) hash: B256,
 }
 
-impl Lead {
-    /// From a log, a trace, a transaction or an explorer's row.
+impl TxLocation {
+    /// Reads the location from a log, a trace, a transaction or an explorer's row.
     pub(super) fn of(row: &Value) -> Option<Self> {
         let either = |names: [&str; 2]| {
             names

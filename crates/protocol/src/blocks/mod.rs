@@ -1,4 +1,9 @@
-//! Blocks in the form that Firehose gives a package, from a verified replay or from receipts alone.
+//! Blocks in the form that Firehose gives a package, built from a verified replay or from receipts
+//! alone.
+//!
+//! Firehose numbers everything that happens in a block with one increasing *ordinal*. Each
+//! transaction is traced with ordinals of its own, which are shifted here to their place in the
+//! block.
 
 mod trace;
 
@@ -6,13 +11,14 @@ use alloy_primitives::{Log, U256};
 use chaintape_evm::BlockResult;
 use chaintape_history::{Block, Header};
 
-use self::trace::Traced;
 pub(crate) use self::trace::Tracer;
+use self::trace::TxTrace;
 use crate::pb::ethereum as pb;
 
-/// One item of the stream as a package gets it. The error says why the block is not verified.
+/// Converts one item of the replay stream into a Firehose block. The error says why the block is
+/// not verified.
 pub(crate) fn build(
-    result: BlockResult<Result<Traced, String>>,
+    result: BlockResult<Result<TxTrace, String>>,
     has_calls: bool,
 ) -> Result<(Header, pb::Block), String> {
     let (block, traces) = result
@@ -51,9 +57,10 @@ fn assemble(
         header,
         transactions,
     }: &Block,
-    traces: Option<Vec<Traced>>,
+    traces: Option<Vec<TxTrace>>,
 ) -> pb::Block {
-    // Or a package that reads storage would see no changes, and say nothing.
+    // A block without calls is marked as such, or a package that reads storage would silently see
+    // no changes.
     let detail_level = if traces.is_some() { 0 } else { pb::BASE };
     let mut traces = traces.into_iter().flatten();
     let mut ordinal = 0;
@@ -61,19 +68,19 @@ fn assemble(
     let mut cumulative_gas_used = 0_u64;
     let transaction_traces = transactions.iter().zip(0..).map(|((tx, receipt), index)| {
         let begin_ordinal = ordinal + 1;
-        let plain = || Traced {
+        let plain = || TxTrace {
             calls: Vec::new(),
             log_ordinals: (1..=receipt.logs.len() as u64).collect(),
             ordinals: receipt.logs.len() as u64,
         };
-        let Traced {
+        let TxTrace {
             mut calls,
             log_ordinals,
             ordinals,
         } = traces.next().unwrap_or_else(plain);
         calls
             .iter_mut()
-            .for_each(|call| place(call, begin_ordinal, earlier_logs));
+            .for_each(|call| offset_in_block(call, begin_ordinal, earlier_logs));
         let logs = receipt.logs.iter().zip(log_ordinals).enumerate();
         let logs = logs.map(|(index, (log, own))| pb::Log {
             block_index: earlier_logs + index as u32,
@@ -81,10 +88,8 @@ fn assemble(
         });
         let logs = logs.collect::<Vec<_>>();
         let root = calls.first();
-        (ordinal, earlier_logs) = (
-            begin_ordinal + ordinals + 1,
-            earlier_logs + logs.len() as u32,
-        );
+        ordinal = begin_ordinal + ordinals + 1;
+        earlier_logs = earlier_logs + logs.len() as u32;
         cumulative_gas_used = cumulative_gas_used.saturating_add(receipt.gas_used);
         let nonce = tx.nonce.unwrap_or_default().to();
         let has_failed = receipt
@@ -146,8 +151,9 @@ fn assemble(
     }
 }
 
-/// Moves a call's ordinals and logs from their places in the transaction to those in the block.
-fn place(call: &mut pb::Call, earlier_ordinals: u64, earlier_logs: u32) {
+/// Shifts a call's ordinals and log indices from their places in the transaction to those in the
+/// block.
+fn offset_in_block(call: &mut pb::Call, earlier_ordinals: u64, earlier_logs: u32) {
     call.logs
         .iter_mut()
         .for_each(|log| log.block_index = earlier_logs + log.index);

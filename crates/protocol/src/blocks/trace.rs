@@ -1,4 +1,10 @@
-//! One transaction's calls, with what each changed and in which order.
+//! Tracing a transaction into Firehose calls, with what each changed and in which order.
+//!
+//! The changes come from revm's journal, and not from opcodes. At each call boundary and each log,
+//! the entries that are new since the last one are attributed to the running call. The journal has
+//! only old values, so it is walked backwards from the present state to recover the new ones. Fees
+//! and EIP-7702 delegations change outside any call, and are found by comparing with the final
+//! state.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -19,49 +25,50 @@ const TRANSFER: i32 = 5;
 const GAS_BUY: i32 = 7;
 const TRANSACTION_FEE: i32 = 8;
 const GAS_REFUND: i32 = 9;
-/// Longer input is not the key of a mapping.
-const LONGEST_PREIMAGE: usize = 256;
+/// The longest Keccak preimage that is kept. Longer input is not the key of a mapping.
+const MAX_PREIMAGE_BYTES: usize = 256;
 
-/// Its ordinals count from 1.
-pub(crate) struct Traced {
+/// One transaction's calls. Its ordinals count from 1.
+pub(crate) struct TxTrace {
     pub(super) calls: Vec<pb::Call>,
-    /// Of the logs that survived.
+    /// The ordinals of the logs that were not reverted.
     pub(super) log_ordinals: Vec<u64>,
+    /// The number of ordinals that the transaction uses.
     pub(super) ordinals: u64,
 }
 
-/// Runs each verified transaction again, and watches it closely.
+/// The inspector that executes each verified transaction again, to build its [`TxTrace`].
 pub(crate) struct Tracer;
 
 impl TxInspector for Tracer {
-    type Finding = Result<Traced, String>;
+    type Finding = Result<TxTrace, String>;
 
     fn examine(&self, tx: &Executed<'_>) -> Self::Finding {
-        let mut watcher = Watcher::default();
+        let mut builder = TraceBuilder::default();
         tx.profile
-            .execute(tx.rules, tx.before, tx.transaction, &mut watcher)
+            .execute(tx.rules, tx.before, tx.transaction, &mut builder)
             .map_err(|error| error.to_string())?;
         if tx.execution.calls.is_truncated() {
             return Err("a transaction passes more than 128 MiB between its calls".into());
         }
-        watcher.finish(tx)
+        builder.finish(tx)
     }
 }
 
 #[derive(Default)]
-struct Watcher {
+struct TraceBuilder {
     calls: Vec<pb::Call>,
-    /// Places among the calls.
+    /// The stack of running calls, as indices into `calls`.
     open: Vec<usize>,
     ordinal: u64,
-    /// How much of the journal has been seen.
+    /// The number of journal entries that have been read.
     seen: usize,
     log_ordinals: Vec<u64>,
     /// Every balance when the outermost call ended, before the fees were settled.
     unsettled: HashMap<Address, U256>,
 }
 
-impl Watcher {
+impl TraceBuilder {
     fn next(&mut self) -> u64 {
         self.ordinal += 1;
         self.ordinal
@@ -71,8 +78,8 @@ impl Watcher {
         self.calls.get_mut(self.open.last().copied().unwrap_or(0))
     }
 
-    /// Gives the running call what has changed since the last look.
-    fn catch_up(&mut self, context: &Context<'_>, reason: i32) {
+    /// Attributes the journal's new entries to the running call.
+    fn read_journal(&mut self, context: &Context<'_>, reason: i32) {
         let journal = &context.journaled_state;
         // The journal has only the old values, so the new ones follow from the present, going backwards.
         let mut slots = HashMap::new();
@@ -134,7 +141,7 @@ impl Watcher {
             .for_each(|(address, slot, old, new)| self.note(address, slot, old, new, reason));
     }
 
-    /// With no slot, a change of the balance.
+    /// Records a change of a storage slot, or of the balance if `slot` is `None`.
     fn note(&mut self, address: Address, slot: Option<U256>, old: U256, new: U256, reason: i32) {
         let ordinal = self.next();
         let address = address.to_vec();
@@ -182,13 +189,13 @@ impl Watcher {
             parent_index: parent.map_or(0, |parent| parent as u32 + 1),
             ..pb::Call::default()
         });
-        self.catch_up(context, if parent.is_some() { TRANSFER } else { GAS_BUY });
+        self.read_journal(context, if parent.is_some() { TRANSFER } else { GAS_BUY });
         self.calls[index].begin_ordinal = self.next();
         self.open.push(index);
     }
 
     fn leave(&mut self, context: &Context<'_>) {
-        self.catch_up(context, TRANSFER);
+        self.read_journal(context, TRANSFER);
         if let Some(index) = self.open.pop() {
             self.calls[index].end_ordinal = self.next();
         }
@@ -204,8 +211,9 @@ impl Watcher {
         }
     }
 
-    /// Adds what the frames say, and what changed outside them: fees and delegations.
-    fn finish(mut self, tx: &Executed<'_>) -> Result<Traced, String> {
+    /// Completes the calls from the call tree, and adds what changed outside them: fees and
+    /// delegations.
+    fn finish(mut self, tx: &Executed<'_>) -> Result<TxTrace, String> {
         describe(&mut self.calls, &tx.execution.calls);
         let code = |account: &AccountInfo| {
             account
@@ -246,7 +254,7 @@ impl Watcher {
             }
         }
         let has_every_log = self.log_ordinals.len() == tx.execution.logs().len();
-        let traced = Traced {
+        let traced = TxTrace {
             calls: self.calls,
             log_ordinals: self.log_ordinals,
             ordinals: self.ordinal,
@@ -259,6 +267,7 @@ impl Watcher {
     }
 }
 
+/// Copies each frame's parties, input, gas and outcome into its call.
 fn describe(calls: &mut [pb::Call], tree: &CallTree) {
     for (call, frame) in calls.iter_mut().zip(
         tree.frames()
@@ -272,28 +281,26 @@ fn describe(calls: &mut [pb::Call], tree: &CallTree) {
             FrameKind::StaticCall => 4,
             _ => 5,
         };
-        (call.depth, call.caller, call.address) =
-            (frame.depth as u32, frame.from().to_vec(), frame.to.to_vec());
-        (call.value, call.gas_limit, call.gas_consumed) =
-            (big(frame.value), frame.gas, frame.gas_used);
-        (call.input, call.return_data) = (
-            frame.input.to_vec(),
-            if frame.kind.is_call() {
-                frame.output.to_vec()
-            } else {
-                Vec::new()
-            },
-        );
-        (call.status_failed, call.status_reverted) = (
-            frame.error.is_some(),
-            frame.error.as_deref() == Some("reverted"),
-        );
-        (call.failure_reason, call.state_reverted) =
-            (frame.error.clone().unwrap_or_default(), !frame.survived);
+        call.depth = frame.depth as u32;
+        call.caller = frame.from().to_vec();
+        call.address = frame.to.to_vec();
+        call.value = big(frame.value);
+        call.gas_limit = frame.gas;
+        call.gas_consumed = frame.gas_used;
+        call.input = frame.input.to_vec();
+        call.return_data = if frame.kind.is_call() {
+            frame.output.to_vec()
+        } else {
+            Vec::new()
+        };
+        call.status_failed = frame.error.is_some();
+        call.status_reverted = frame.error.as_deref() == Some("reverted");
+        call.failure_reason = frame.error.clone().unwrap_or_default();
+        call.state_reverted = !frame.survived;
     }
 }
 
-impl Observer for Watcher {
+impl Observer for TraceBuilder {
     fn call(&mut self, context: &mut Context<'_>, _: &mut CallInputs) -> Option<CallOutcome> {
         self.enter(context);
         None
@@ -309,7 +316,7 @@ impl Observer for Watcher {
 
     fn create_end(&mut self, context: &mut Context<'_>, outcome: &CreateOutcome) {
         if let Some(address) = outcome.address.filter(|_| outcome.result.is_ok()) {
-            self.catch_up(context, TRANSFER);
+            self.read_journal(context, TRANSFER);
             self.note_code(address, &[], &outcome.result.output);
             if let Some(call) = self.current() {
                 call.account_creations.push(pb::AccountCreation {
@@ -328,7 +335,7 @@ impl Observer for Watcher {
     }
 
     fn logged(&mut self, context: &Context<'_>) {
-        self.catch_up(context, TRANSFER);
+        self.read_journal(context, TRANSFER);
         let logs = &context.journaled_state.logs;
         let ordinal = self.next();
         self.log_ordinals.push(ordinal);
@@ -342,7 +349,7 @@ impl Observer for Watcher {
     }
 
     fn hashed(&mut self, input: &[u8]) {
-        if let Some(call) = self.current().filter(|_| input.len() <= LONGEST_PREIMAGE) {
+        if let Some(call) = self.current().filter(|_| input.len() <= MAX_PREIMAGE_BYTES) {
             call.keccak_preimages
                 .insert(hex::encode(keccak256(input)), hex::encode(input));
         }

@@ -1,4 +1,8 @@
 //! Quotes by a protocol's `ISwapAdapter`, on indexed contracts and mocked tokens.
+//!
+//! The adapter runs on a [`QuoteState`], so it sees only what the package provides. Each token is
+//! replaced by a mock whose balances can be set, and the indexed balances are credited to their
+//! holders. The adapter's `getLimits` and `swap` then give the limit and the quote.
 
 use std::{cell::RefCell, collections::BTreeSet, sync::LazyLock};
 
@@ -9,11 +13,11 @@ use chaintape_checks::trace_lines;
 use chaintape_contracts::{Artifact, Decoder};
 use chaintape_evm::{LOCAL_GAS, LocalTransaction, Overlay, Rules};
 
-use super::{OffChain, Route, Swap, TRADER, runtime_code};
+use super::{QuoteState, Route, Swap, TRADER, runtime_code};
 use crate::{
     Component,
-    chain::{Chain, is_native},
-    report::Fault,
+    chain::{ForkedChain, is_native},
+    report::StageError,
 };
 
 sol! {
@@ -51,19 +55,23 @@ pub(crate) struct Adapter {
 /// An adapter with one component, ready to quote.
 pub(crate) struct Simulation<'a> {
     adapter: &'a Adapter,
-    off_chain: &'a OffChain<'a>,
+    quote_state: &'a QuoteState<'a>,
     rules: Rules,
     pool: B256,
     state: Overlay,
-    /// The accounts that are put there for the quote.
+    /// The accounts that the simulation adds itself, such as the adapter and the mock tokens.
     placed: BTreeSet<Address>,
-    /// The calls of the last question.
+    /// The call trace of the last call.
     pub(crate) trace: RefCell<Vec<String>>,
 }
 
 impl Adapter {
-    /// Runs its constructor on the real chain, and keeps only the code, as Tycho does.
-    pub(crate) fn build(artifact: &Artifact, system: &str, chain: &Chain) -> Result<Self, Fault> {
+    /// Runs the adapter's constructor on the real chain, and keeps only the code, as Tycho does.
+    pub(crate) fn build(
+        artifact: &Artifact,
+        system: &str,
+        chain: &ForkedChain,
+    ) -> Result<Self, StageError> {
         let mut decoder = Decoder::default();
         artifact
             .abi
@@ -79,13 +87,13 @@ impl Adapter {
             gas: LOCAL_GAS,
         };
         let mut rules = chain.rules.clone();
-        // It is never deployed, so it may be of any size.
+        // The adapter is never deployed on chain, so the limit on code size does not apply.
         rules.cfg.limit_contract_code_size = Some(1 << 20);
         let run = chain
-            .settle(|state| creation.run(&rules, state, false))?
-            .map_err(Fault::failed)?;
+            .with_state(|state| creation.run(&rules, state, false))?
+            .map_err(StageError::failed)?;
         if let Some(reason) = run.failure(|data| decoder.revert(data)) {
-            return Err(Fault::failed(format!(
+            return Err(StageError::failed(format!(
                 "the adapter's constructor failed: {reason}"
             )));
         }
@@ -103,16 +111,16 @@ impl Adapter {
     pub(crate) fn simulate<'a>(
         &'a self,
         component: &Component,
-        off_chain: &'a OffChain<'a>,
-    ) -> Result<Simulation<'a>, Fault> {
+        quote_state: &'a QuoteState<'a>,
+    ) -> Result<Simulation<'a>, StageError> {
         let id = component
             .id
             .parse::<Bytes>()
             .ok()
             .filter(|id| id.len() <= 32)
-            .ok_or_else(|| Fault::failed("its id is not hex of up to 32 bytes"))?;
-        let mut rules = off_chain.last.rules.clone();
-        let placed = BTreeSet::from([TRADER, off_chain.last.rules.block.beneficiary]);
+            .ok_or_else(|| StageError::failed("its id is not hex of up to 32 bytes"))?;
+        let mut rules = quote_state.last.rules.clone();
+        let placed = BTreeSet::from([TRADER, quote_state.last.rules.block.beneficiary]);
         for (name, field) in [
             ("override_block_number", &mut rules.block.number),
             ("override_block_timestamp", &mut rules.block.timestamp),
@@ -127,7 +135,7 @@ impl Adapter {
         let trace = RefCell::default();
         let mut simulation = Simulation {
             adapter: self,
-            off_chain,
+            quote_state,
             rules,
             pool,
             state,
@@ -155,8 +163,8 @@ impl Adapter {
     }
 }
 
-/// Enough for any limit, with room for arithmetic on it.
-fn plenty() -> U256 {
+/// Returns a balance that exceeds any limit, with room for arithmetic on it.
+fn ample_balance() -> U256 {
     (U256::MAX >> 1) / U256::from(100)
 }
 
@@ -167,40 +175,46 @@ impl Simulation<'_> {
     }
 
     /// Sends a call on `state`, and keeps its changes there.
-    fn send(&self, state: &mut Overlay, to: Address, data: Vec<u8>) -> Result<Bytes, Fault> {
+    fn send(&self, state: &mut Overlay, to: Address, data: Vec<u8>) -> Result<Bytes, StageError> {
         let call = LocalTransaction {
             gas: QUOTE_GAS,
             ..LocalTransaction::call(TRADER, to, data)
         };
         let run = self
-            .off_chain
-            .settle(|below| call.run(&self.rules, &state.over(below), false))?
-            .map_err(Fault::failed)?;
+            .quote_state
+            .with_state(|below| call.run(&self.rules, &state.over(below), false))?
+            .map_err(StageError::failed)?;
         self.trace
             .replace(trace_lines(&run.calls, &self.adapter.decoder, false));
-        self.off_chain.refuse_strangers(&run, &self.placed)?;
+        self.quote_state
+            .refuse_unknown_accounts(&run, &self.placed)?;
         state.commit(&run.changes, self.rules.spec());
         run.failure(|data| self.adapter.decoder.revert(data))
             .map_or(Ok(run.result.into_output().unwrap_or_default()), |reason| {
-                Err(Fault::failed(format!("it reverted: {reason}")))
+                Err(StageError::failed(format!("it reverted: {reason}")))
             })
     }
 
-    fn keep(&mut self, to: Address, call: impl SolCall) -> Result<(), Fault> {
+    fn commit_call(&mut self, to: Address, call: impl SolCall) -> Result<(), StageError> {
         let mut state = std::mem::take(&mut self.state);
         let sent = self.send(&mut state, to, call.abi_encode());
         self.state = state;
         sent.map(drop)
     }
 
-    /// Asks the adapter, with the trader holding and allowing `funds`. Nothing stays.
-    fn ask<C: SolCall>(&self, sell: Address, funds: U256, call: C) -> Result<C::Return, Fault> {
+    /// Calls the adapter after funding the sale with `funds` of `sell`. All changes are discarded.
+    fn call_adapter<C: SolCall>(
+        &self,
+        sell: Address,
+        funds: U256,
+        call: C,
+    ) -> Result<C::Return, StageError> {
         let mut state = self.state.clone();
         let adapter = self.adapter.address;
         if is_native(sell) {
             state
                 .give_ether(&chaintape_evm::EmptyState, adapter, funds)
-                .map_err(Fault::incomplete)?;
+                .map_err(StageError::incomplete)?;
         } else {
             self.send(
                 &mut state,
@@ -222,16 +236,17 @@ impl Simulation<'_> {
             )?;
         }
         let name = C::SIGNATURE.split('(').next().unwrap_or_default();
-        let output = self
-            .send(&mut state, adapter, call.abi_encode())
-            .map_err(|Fault(outcome, cause)| Fault(outcome, format!("{name}: {cause}")))?;
+        let output = self.send(&mut state, adapter, call.abi_encode()).map_err(
+            |StageError(outcome, cause)| StageError(outcome, format!("{name}: {cause}")),
+        )?;
         C::abi_decode_returns(&output).map_err(|_| {
-            Fault::failed(format!("{name}: its answer is not that of an ISwapAdapter"))
+            StageError::failed(format!("{name}: its answer is not that of an ISwapAdapter"))
         })
     }
 
-    /// Contracts that need only their code, which is indexed or else comes from the node.
-    fn place_stateless(&mut self, component: &Component) -> Result<(), Fault> {
+    /// Adds the component's stateless contracts. Their code is indexed, or else comes from the
+    /// node.
+    fn place_stateless(&mut self, component: &Component) -> Result<(), StageError> {
         for (index, text) in (0..).map_while(|index| {
             Some((
                 index,
@@ -239,7 +254,7 @@ impl Simulation<'_> {
             ))
         }) {
             let undecodable = || {
-                Fault::failed(format!(
+                StageError::failed(format!(
                     "its state cannot be decoded: stateless_contract_addr_{index} gives no address"
                 ))
             };
@@ -262,18 +277,20 @@ impl Simulation<'_> {
             self.place(
                 address,
                 code.cloned()
-                    .map_or_else(|| self.off_chain.last.code(address), Ok)?,
+                    .map_or_else(|| self.quote_state.last.code(address), Ok)?,
             );
         }
         Ok(())
     }
 
-    fn mock(&mut self, token: Address) -> Result<(), Fault> {
-        let decimals = self.off_chain.last.decimals(token)?.unwrap_or(18);
+    /// Replaces a token with the mock. The token's own code, if it is known, moves to another
+    /// address that the mock is told of.
+    fn mock(&mut self, token: Address) -> Result<(), StageError> {
+        let decimals = self.quote_state.last.decimals(token)?.unwrap_or(18);
         let own = self
-            .off_chain
-            .settle(|state| state.account(token))?
-            .map_err(Fault::incomplete)?
+            .quote_state
+            .with_state(|state| state.account(token))?
+            .map_err(StageError::incomplete)?
             .and_then(|account| account.code);
         let mut code = Address::ZERO;
         if let Some(own) = own.filter(|own| !own.is_empty()) {
@@ -281,16 +298,16 @@ impl Simulation<'_> {
             self.place(code, own.original_bytes());
         }
         self.place(token, MOCK_TOKEN.clone());
-        self.keep(token, chaintapeBeginCall { code, decimals })
+        self.commit_call(token, chaintapeBeginCall { code, decimals })
     }
 
-    /// Gives the indexed balances to whoever holds them.
-    fn credit(&mut self, component: &Component) -> Result<(), Fault> {
-        let mut holdings = self.off_chain.indexed.holdings(component);
+    /// Credits the indexed token balances to their holders.
+    fn credit(&mut self, component: &Component) -> Result<(), StageError> {
+        let mut holdings = self.quote_state.indexed.holdings(component);
         let holder = component
             .balance_owner()
             .or(component.address().filter(|_| holdings.is_empty()));
-        // First, so that what a vault holds in all outranks one pool's share.
+        // These go first, so that a vault's total balance overwrites one pool's share.
         holdings.splice(
             ..0,
             component
@@ -308,18 +325,19 @@ impl Simulation<'_> {
         holdings
             .into_iter()
             .try_for_each(|(holder, token, amount)| {
-                self.keep(token, chaintapeSetCall { holder, amount })
+                self.commit_call(token, chaintapeSetCall { holder, amount })
             })
     }
 
-    /// Those that every pair of its tokens has.
-    fn capabilities(&self, component: &Component) -> Result<Vec<u8>, Fault> {
+    /// Returns the relevant capabilities that the adapter has for every pair of the component's
+    /// tokens.
+    fn capabilities(&self, component: &Component) -> Result<Vec<u8>, StageError> {
         component.pairs().try_fold(
             vec![PRICE_FUNCTION, BALANCE_INDEPENDENT],
             |mut shared, (sell, buy)| {
-                let own = self.ask(
+                let own = self.call_adapter(
                     sell,
-                    plenty(),
+                    ample_balance(),
                     getCapabilitiesCall {
                         pool: self.pool,
                         sell,
@@ -332,12 +350,12 @@ impl Simulation<'_> {
         )
     }
 
-    fn check_price(&self, sell: Address, buy: Address) -> Result<(), Fault> {
+    fn check_price(&self, sell: Address, buy: Address) -> Result<(), StageError> {
         let limit = self.limit(sell, buy)?;
-        let ask = || {
-            self.ask(
+        let call_adapter = || {
+            self.call_adapter(
                 sell,
-                plenty(),
+                ample_balance(),
                 priceCall {
                     pool: self.pool,
                     sell,
@@ -347,20 +365,20 @@ impl Simulation<'_> {
             )
         };
         let has_price = limit.is_zero()
-            || ask()?
+            || call_adapter()?
                 .first()
                 .is_some_and(|[_, denominator]| !denominator.is_zero());
         if has_price {
             Ok(())
         } else {
-            Err(Fault::failed("price: it gives no fraction"))
+            Err(StageError::failed("price: it gives no fraction"))
         }
     }
 
-    pub(crate) fn limit(&self, sell: Address, buy: Address) -> Result<U256, Fault> {
-        let limits = self.ask(
+    pub(crate) fn limit(&self, sell: Address, buy: Address) -> Result<U256, StageError> {
+        let limits = self.call_adapter(
             sell,
-            plenty(),
+            ample_balance(),
             getLimitsCall {
                 pool: self.pool,
                 sell,
@@ -370,16 +388,16 @@ impl Simulation<'_> {
         limits
             .first()
             .copied()
-            .ok_or_else(|| Fault::failed("getLimits: it gives no limit"))
+            .ok_or_else(|| StageError::failed("getLimits: it gives no limit"))
     }
 
-    /// What the adapter says on the real state.
+    /// Returns the limit that the adapter gives on the real state, or `None` if it gives none.
     pub(crate) fn limit_on_chain(
         &self,
         sell: Address,
         buy: Address,
-    ) -> Result<Option<U256>, Fault> {
-        let last = self.off_chain.last;
+    ) -> Result<Option<U256>, StageError> {
+        let last = self.quote_state.last;
         let mut placed = Overlay::default();
         placed.set_code(self.adapter.address, self.adapter.code.clone());
         let call = LocalTransaction::call(
@@ -393,8 +411,8 @@ impl Simulation<'_> {
             .abi_encode(),
         );
         let result = last
-            .settle(|state| call.run(&last.rules, &placed.over(state), false))?
-            .map_err(Fault::failed)?
+            .with_state(|state| call.run(&last.rules, &placed.over(state), false))?
+            .map_err(StageError::failed)?
             .result;
         Ok(result
             .output()
@@ -417,8 +435,8 @@ impl Simulation<'_> {
         }
     }
 
-    pub(crate) fn quote(&self, swap: &Swap, limit: U256) -> Result<U256, Fault> {
-        Ok(self.ask(swap.sell, limit, self.call(swap))?[0])
+    pub(crate) fn quote(&self, swap: &Swap, limit: U256) -> Result<U256, StageError> {
+        Ok(self.call_adapter(swap.sell, limit, self.call(swap))?[0])
     }
 
     pub(crate) fn route(&self, swap: &Swap) -> Route {

@@ -1,20 +1,26 @@
+//! Uniswap V3's swap maths.
+//!
+//! A sale moves the price from tick to tick. Between two ticks the liquidity is constant, and
+//! crossing one adds or removes its net liquidity. The pool rounds at every stop, so an exact quote
+//! must stop wherever the pool does: at each initialized tick, and at the end of each word of the
+//! tick bitmap.
+
 use std::collections::BTreeMap;
 
-use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
 
 use super::{
-    Model, Route, Swap, big, pool_of,
+    Model, ModelError, Route, Swap, big, bounded_attribute, pool_of,
     tick_math::{MAX_TICK, amount, divide, price_after, price_at},
-    within, word,
+    word,
 };
 use crate::Component;
 
 sol!(function sellToPool(address pool, address token, uint256 amount););
 
-/// A swap that crosses more would not fit in a block.
+/// The most ticks that a limit counts. A swap that crosses more would not fit in a block.
 const MAX_CROSSINGS: usize = 692;
 pub(super) const MILLION: i32 = 1_000_000;
 
@@ -35,7 +41,7 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    /// `fee` is in millionths.
+    /// Decodes a pool from its component, for a sale of `sell`. `fee` is in millionths.
     pub(super) fn of(
         component: &Component,
         sell: Address,
@@ -62,8 +68,8 @@ impl Pool {
             );
         }
         ticks.retain(|_, net| *net != BigInt::ZERO);
-        let spacing = within(component, "tick_spacing", 1..=i16::MAX.into())?;
-        // A pool that nobody has priced or funded may have none of these yet.
+        let spacing = bounded_attribute(component, "tick_spacing", 1..=i16::MAX.into())?;
+        // A pool with no ticks may have no price or liquidity attribute yet.
         let or_zero = |name| {
             if ticks.is_empty() && component.attribute(name).is_none() {
                 Ok(BigInt::ZERO)
@@ -76,7 +82,7 @@ impl Pool {
         let tick = if price == BigInt::ZERO {
             0
         } else {
-            within(component, "tick", -MAX_TICK..=MAX_TICK)?
+            bounded_attribute(component, "tick", -MAX_TICK..=MAX_TICK)?
         };
         for &tick in component.initialized_ticks.range(-MAX_TICK..=MAX_TICK) {
             ticks.entry(tick).or_default();
@@ -102,7 +108,8 @@ impl Pool {
             .filter(|_| self.price != BigInt::ZERO)
     }
 
-    /// The pool also stops, and so rounds, at the end of each word of its bitmap.
+    /// Returns the next tick at which the pool stops and rounds: an initialized one, or the end of
+    /// a word of its bitmap.
     fn next_stop(&self) -> Option<i32> {
         let next = self.next_with_liquidity()?;
         let place = self.tick.div_euclid(self.spacing);
@@ -116,7 +123,8 @@ impl Pool {
     fn cross(&mut self, tick: i32, price: BigInt) -> Result<(), ModelError> {
         let net = self.ticks.get(&tick).cloned().unwrap_or_default();
         self.liquidity += if self.sells_first { -net } else { net };
-        (self.price, self.tick) = (price, tick - i32::from(self.sells_first));
+        self.price = price;
+        self.tick = tick - i32::from(self.sells_first);
         if self.liquidity < BigInt::ZERO {
             Err(format!("its liquidity falls below zero at tick {tick}").into())
         } else {
@@ -177,7 +185,7 @@ impl Pool {
 }
 
 fn fee_of(component: &Component) -> Result<i32, ModelError> {
-    within(component, "fee", 0..=MILLION - 1)
+    bounded_attribute(component, "fee", 0..=MILLION - 1)
 }
 
 impl Model for ConcentratedLiquidity {

@@ -1,9 +1,10 @@
-use crate::ModelError;
+//! Uniswap V2's swap maths, `xy = k`.
+
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
 
-use super::{Model, Route, Swap, big, pool_of, word};
+use super::{Model, ModelError, Route, Swap, big, pool_of, word};
 use crate::Component;
 
 sol!(function sellToPair(address pair, address token, uint256 amount, uint256 feeBps););
@@ -11,11 +12,11 @@ sol!(function sellToPair(address pair, address token, uint256 amount, uint256 fe
 /// Uniswap V2 and its forks, from the attributes `reserve0` and `reserve1`.
 #[derive(Debug, Clone, Copy)]
 pub struct ConstantProduct {
-    /// What the pair keeps of each sale.
+    /// The pair's fee on each sale, in basis points.
     pub fee_bps: u16,
 }
 
-/// Of the sold token, and of the bought one.
+/// Returns the reserves of the sold token and of the bought one.
 pub(super) fn reserves(
     component: &Component,
     sell: Address,
@@ -37,7 +38,7 @@ impl Model for ConstantProduct {
         sell: Address,
         buy: Address,
     ) -> Result<U256, ModelError> {
-        // That much brings the price down to a tenth.
+        // Selling sqrt(10) - 1 = 2.162 times the reserve brings the price down to a tenth.
         let (sold, bought) = reserves(component, sell, buy)?;
         if bought == BigInt::ZERO {
             Ok(U256::ZERO)

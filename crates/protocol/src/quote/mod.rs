@@ -3,10 +3,10 @@
 mod adapter;
 mod concentrated;
 mod constant_product;
-mod off_chain;
 mod rocket_pool;
 mod slipstream;
 mod solidly;
+mod state;
 mod tick_math;
 mod uniswap_v4;
 mod vault;
@@ -23,7 +23,7 @@ use num_bigint::{BigInt, Sign};
 
 pub(crate) use self::{
     adapter::{Adapter, Simulation},
-    off_chain::OffChain,
+    state::QuoteState,
     vault::Vault,
 };
 pub use self::{
@@ -32,7 +32,7 @@ pub use self::{
 };
 use crate::Component;
 
-/// Who sells, in quotes and in executions.
+/// The account that sells, in quotes and in executions.
 pub(crate) const TRADER: Address = address!("f847a638E44186F3287ee9F8cAF73FF4d4B80784");
 
 static POOL_SWAPPER: LazyLock<Bytes> =
@@ -58,11 +58,11 @@ pub struct Swap {
 /// How a swap is made on chain: a contract that the seller has approved, and a call of it that pays the seller.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Route {
-    /// Where the contract is put.
+    /// The address at which the contract's code is put.
     pub address: Address,
-    /// Its runtime code.
+    /// The contract's runtime code.
     pub code: Bytes,
-    /// The call.
+    /// The calldata of the swap.
     pub data: Bytes,
 }
 
@@ -81,24 +81,26 @@ chaintape_core::message_error! {
     ModelError
 }
 
-/// A protocol's maths. An error says why the component has no answer.
+/// A protocol's swap maths, over indexed state. An error says why the component has no answer.
 pub trait Model: fmt::Debug + Send + Sync {
-    /// The most of `sell` that the component takes.
+    /// Returns the largest amount of `sell` that the component takes.
     fn limit(&self, component: &Component, sell: Address, buy: Address)
     -> Result<U256, ModelError>;
 
-    /// What the swap gives.
+    /// Returns the amount that the swap buys.
     fn quote(&self, component: &Component, swap: &Swap) -> Result<U256, ModelError>;
 
-    /// How to make it on chain.
+    /// Returns the call that makes the swap on chain.
     fn route(&self, component: &Component, swap: &Swap) -> Result<Route, ModelError>;
 
-    /// Why this component is beyond its maths, if it is. That is no fault of the package, and no pass either.
+    /// Returns why the model cannot quote this component, if it cannot. The test then neither fails
+    /// nor passes.
     fn unsupported(&self, _component: &Component) -> Option<String> {
         None
     }
 
-    /// Whether an adapter that the test file names is used in its place, as it may know hooks and settings that this does not.
+    /// Whether an adapter that the test file names is used instead, since it may know hooks and
+    /// settings that the model does not.
     fn defers_to_adapter(&self) -> bool {
         false
     }
@@ -164,8 +166,7 @@ fn word(number: &BigInt) -> Result<U256, ModelError> {
     let (sign, digits) = number.to_bytes_be();
     U256::try_from_be_slice(&digits)
         .filter(|_| sign != Sign::Minus)
-        .ok_or_else(|| format!("its state gives the amount {number}"))
-        .map_err(Into::into)
+        .ok_or_else(|| format!("its state gives the amount {number}").into())
 }
 
 fn pool_of(component: &Component) -> Result<Address, ModelError> {
@@ -174,8 +175,8 @@ fn pool_of(component: &Component) -> Result<Address, ModelError> {
         .ok_or_else(|| "its id is not the address of its pool".into())
 }
 
-/// An attribute that must lie within a range.
-fn within(
+/// Returns a signed attribute, which must lie within `range`.
+fn bounded_attribute(
     component: &Component,
     name: &str,
     range: RangeInclusive<i32>,
@@ -183,17 +184,16 @@ fn within(
     let number = i32::try_from(component.signed(name)?)
         .ok()
         .filter(|number| range.contains(number));
-    number
-        .ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range"))
-        .map_err(Into::into)
+    number.ok_or_else(|| format!("its state cannot be decoded: `{name}` is out of range").into())
 }
 
-/// A fee as Aerodrome's and Velodrome's factories keep it: 0 is the default, and 420 is none.
+/// Reads a fee as Aerodrome's and Velodrome's factories store it: 0 means the default, given as
+/// `None`, and 420 means no fee.
 fn custom_fee(component: &Component, name: &str, most: i32) -> Result<Option<i32>, ModelError> {
     Ok(
         match component
             .attribute(name)
-            .map(|_| within(component, name, 0..=most))
+            .map(|_| bounded_attribute(component, name, 0..=most))
             .transpose()?
         {
             None | Some(0) => None,

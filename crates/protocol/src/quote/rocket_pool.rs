@@ -1,9 +1,10 @@
-use crate::ModelError;
+//! Rocket Pool's deposits and burns.
+
 use alloy_primitives::{Address, U256, address};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
 
-use super::{Model, Route, Swap, big, pool_of, word};
+use super::{Model, ModelError, Route, Swap, big, pool_of, word};
 use crate::{Component, chain::is_native};
 
 sol! {
@@ -11,14 +12,14 @@ sol! {
     function burnWithRocketPool(address token, uint256 amount);
 }
 
-/// `RocketStorage` on mainnet, which names the deposit pool of the day.
+/// `RocketStorage` on mainnet, which names the current deposit pool.
 const REGISTRY: Address = address!("1d8f8f00cfa6758d7bE78336684788Fb0ee0Fa46");
 
 /// Ether for rETH and back, at the rate of `total_eth` to `reth_supply`, within what the deposit pool takes and holds.
 #[derive(Debug, Clone, Copy)]
 pub struct RocketPool;
 
-/// An amount of ether in rETH, or the other way.
+/// Converts an amount of ether to rETH if `is_ether`, and else rETH to ether.
 fn convert(component: &Component, amount: BigInt, is_ether: bool) -> Result<BigInt, ModelError> {
     let ether = component.unsigned("total_eth")?;
     let supply = component.unsigned("reth_supply")?;

@@ -1,15 +1,14 @@
 //! Concentrated liquidity whose fee rises with the distance of the tick from its ten-minute average.
 
-use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use num_bigint::BigInt;
 
 use super::{
-    ConcentratedLiquidity, Model, Route, Swap,
+    ConcentratedLiquidity, Model, ModelError, Route, Swap, bounded_attribute,
     concentrated::{MILLION, Pool},
     custom_fee,
     tick_math::MAX_TICK,
-    within, word,
+    word,
 };
 use crate::Component;
 
@@ -23,7 +22,7 @@ const DEFAULT_CAP: i32 = 10_000;
 #[derive(Debug, Clone, Copy)]
 pub struct Slipstream;
 
-/// The oracle's times with the sum of the tick over all seconds before each, oldest first.
+/// Returns the oracle's observations, each as timestamp and cumulative tick, oldest first.
 fn observations(component: &Component) -> Result<Vec<(i64, i64)>, ModelError> {
     let mut all = Vec::new();
     for name in component
@@ -32,7 +31,8 @@ fn observations(component: &Component) -> Result<Vec<(i64, i64)>, ModelError> {
         .filter(|name| name.starts_with("observations/"))
     {
         let slot = word(&component.unsigned(name)?)?;
-        // From the low end: 32 bits of time, a signed sum of 56, and in the top byte whether it has been written.
+        // From the low end, a slot packs a 32-bit timestamp and a signed 56-bit cumulative tick.
+        // Its top byte says whether it is initialized.
         if slot.byte(31) != 0 {
             all.push((
                 slot.wrapping_to::<u32>().into(),
@@ -44,7 +44,8 @@ fn observations(component: &Component) -> Result<Vec<(i64, i64)>, ModelError> {
     Ok(all)
 }
 
-/// `None` if the oracle does not reach back that far.
+/// Returns the time-weighted average tick over the window, or `None` if the oracle does not reach
+/// back that far.
 fn average_tick(observations: &[(i64, i64)], tick: i64, now: i64) -> Option<i64> {
     let sum_at = |time: i64| {
         let place = observations.partition_point(|(own, _)| *own <= time);
@@ -59,7 +60,7 @@ fn average_tick(observations: &[(i64, i64)], tick: i64, now: i64) -> Option<i64>
 
 fn fee(component: &Component) -> Result<i32, ModelError> {
     let custom = |name| custom_fee(component, name, MILLION - 1);
-    let default = || within(component, "default_fee", 0..=MILLION - 1);
+    let default = || bounded_attribute(component, "default_fee", 0..=MILLION - 1);
     if component.attribute("dfc_baseFee").is_none() {
         return custom("custom_fee")?.map_or_else(default, Ok);
     }
@@ -71,15 +72,15 @@ fn fee(component: &Component) -> Result<i32, ModelError> {
     if factor == BigInt::ZERO {
         return Ok(base.min(DEFAULT_CAP));
     }
-    let tick = within(component, "tick", -MAX_TICK..=MAX_TICK)?.into();
-    let has_history =
-        within(component, "observationCardinality", 0..=u16::MAX.into())? >= MIN_OBSERVATIONS;
+    let tick = bounded_attribute(component, "tick", -MAX_TICK..=MAX_TICK)?.into();
+    let has_history = bounded_attribute(component, "observationCardinality", 0..=u16::MAX.into())?
+        >= MIN_OBSERVATIONS;
     let now = (component.timestamp as u32).into();
     let average = average_tick(&observations(component)?, tick, now)
         .filter(|_| has_history)
         .unwrap_or(tick);
     let total: BigInt = factor * tick.abs_diff(average) / MILLION + base;
-    let cap = within(component, "dfc_feeCap", 0..=MILLION - 1)?;
+    let cap = bounded_attribute(component, "dfc_feeCap", 0..=MILLION - 1)?;
     Ok(i32::try_from(total).map_or(cap, |total| total.min(cap)))
 }
 

@@ -1,12 +1,12 @@
 //! Pools that are either volatile, with `xy = k`, or stable, with `x³y + xy³ = k`.
 
-use crate::ModelError;
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
 use num_bigint::BigInt;
 
 use super::{
-    ConstantProduct, Model, Route, Swap, big, constant_product::reserves, custom_fee, pool_of, word,
+    ConstantProduct, Model, ModelError, Route, Swap, big, constant_product::reserves, custom_fee,
+    pool_of, word,
 };
 use crate::Component;
 
@@ -21,7 +21,7 @@ const MAX_ITERATIONS: usize = 255;
 pub struct Solidly {
     /// The factory's fee for a volatile pool that has none of its own.
     pub volatile_fee_bps: u16,
-    /// The same for a stable one.
+    /// The factory's fee for a stable pool that has none of its own.
     pub stable_fee_bps: u16,
 }
 
@@ -29,8 +29,9 @@ fn invariant(x: &BigInt, y: &BigInt) -> BigInt {
     x * y / ONE * (x * x / ONE + y * y / ONE) / ONE
 }
 
-/// The `y` that restores `wanted` beside `x`, by Newton's method and with the pool's rounding. Where a step rounds to
-/// nothing, `is_above` says whether one more unit passes the curve.
+/// Finds the `y` at which the invariant of `x` and `y` is `wanted`, by Newton's method with the
+/// pool's rounding. Where a step rounds to zero, `is_above` says whether one more unit passes the
+/// curve.
 fn solve(
     x: &BigInt,
     mut y: BigInt,

@@ -54,7 +54,7 @@ pub(super) fn price_at(tick: i32) -> BigInt {
     divide(ratio, &(1_u64 << 32).into(), true)
 }
 
-/// How much of the first or the second token lies between two prices.
+/// Returns how much of the first or the second token lies between two prices.
 pub(super) fn amount(
     of_first: bool,
     prices: [&BigInt; 2],
@@ -71,7 +71,7 @@ pub(super) fn amount(
     }
 }
 
-/// The price once `paid` has gone in. The liquidity is not zero.
+/// Returns the price after `paid` has been sold to the pool. The liquidity must not be zero.
 pub(super) fn price_after(
     of_first: bool,
     price: &BigInt,
@@ -84,7 +84,7 @@ pub(super) fn price_after(
     let scaled: BigInt = liquidity << 96;
     match &scaled + paid * price {
         denominator if denominator.bits() <= 256 => divide(scaled * price, &denominator, true),
-        // Where 256 bits would overflow, the pool takes a less exact way.
+        // Where 256 bits would overflow, the pool uses this less exact formula.
         _ => divide(scaled.clone(), &(scaled / price + paid), true),
     }
 }

@@ -1,4 +1,5 @@
-use crate::ModelError;
+//! Uniswap V4: the maths of V3, with a protocol fee, hooks and a pool manager.
+
 use alloy_primitives::{
     Address, U256,
     aliases::{I24, U24},
@@ -6,9 +7,8 @@ use alloy_primitives::{
 use alloy_sol_types::{SolCall, sol};
 
 use super::{
-    Model, Route, Swap,
+    Model, ModelError, Route, Swap, bounded_attribute,
     concentrated::{MILLION, Pool},
-    within,
 };
 use crate::Component;
 
@@ -35,14 +35,14 @@ fn hooks_of(component: &Component) -> Result<Address, ModelError> {
 }
 
 fn pool(component: &Component, sell: Address, buy: Address) -> Result<Pool, ModelError> {
-    let of_providers = within(component, "key_lp_fee", 0..=MILLION - 1)?;
+    let of_providers = bounded_attribute(component, "key_lp_fee", 0..=MILLION - 1)?;
     let name = if sell < buy {
         "protocol_fees/zero2one"
     } else {
         "protocol_fees/one2zero"
     };
-    let of_protocol = within(component, name, 0..=1000)?;
-    // The providers' fee is taken of what the protocol leaves.
+    let of_protocol = bounded_attribute(component, name, 0..=1000)?;
+    // The liquidity providers' fee applies to what is left after the protocol's.
     Pool::of(
         component,
         sell,
@@ -69,8 +69,8 @@ impl Model for UniswapV4 {
         let key = PoolKey {
             currency0: swap.sell.min(swap.buy),
             currency1: swap.sell.max(swap.buy),
-            fee: U24::from(within(component, "key_lp_fee", 0..=MILLION)?),
-            tickSpacing: I24::unchecked_from(within(
+            fee: U24::from(bounded_attribute(component, "key_lp_fee", 0..=MILLION)?),
+            tickSpacing: I24::unchecked_from(bounded_attribute(
                 component,
                 "tick_spacing",
                 1..=i16::MAX.into(),

@@ -6,8 +6,8 @@ use alloy_sol_types::{SolCall, sol};
 use chaintape_contracts::Decoder;
 use chaintape_evm::{LocalTransaction, State};
 
-use super::{OffChain, Route, Swap, TRADER, pool_of};
-use crate::{Component, report::Fault};
+use super::{QuoteState, Route, Swap, TRADER, pool_of};
+use crate::{Component, report::StageError};
 
 sol! {
     function totalSupply() returns (uint256);
@@ -22,33 +22,39 @@ sol! {
 /// A component whose id is a vault, and whose tokens are its asset and its share.
 pub(crate) struct Vault<'a> {
     address: Address,
-    off_chain: &'a OffChain<'a>,
+    quote_state: &'a QuoteState<'a>,
 }
 
 impl<'a> Vault<'a> {
     pub(crate) const SYSTEM: &'static str = "erc4626";
 
-    pub(crate) fn new(component: &Component, off_chain: &'a OffChain<'a>) -> Result<Self, Fault> {
-        let address = pool_of(component).map_err(Fault::failed)?;
+    pub(crate) fn new(
+        component: &Component,
+        quote_state: &'a QuoteState<'a>,
+    ) -> Result<Self, StageError> {
+        let address = pool_of(component).map_err(StageError::failed)?;
         if component.tokens.len() != 2 || !component.tokens.contains(&address) {
-            return Err(Fault::failed(
+            return Err(StageError::failed(
                 "its tokens must be its asset and the vault itself",
             ));
         }
-        Ok(Self { address, off_chain })
+        Ok(Self {
+            address,
+            quote_state,
+        })
     }
 
-    fn ask<C: SolCall<Return = U256>>(&self, call: C) -> Result<U256, Fault> {
+    fn ask<C: SolCall<Return = U256>>(&self, call: C) -> Result<U256, StageError> {
         let call = LocalTransaction::call(TRADER, self.address, call.abi_encode());
-        let rules = &self.off_chain.last.rules;
+        let rules = &self.quote_state.last.rules;
         let run = self
-            .off_chain
-            .settle(|state| call.run(rules, state, false))?
-            .map_err(Fault::failed)?;
-        self.off_chain
-            .refuse_strangers(&run, &[TRADER, rules.block.beneficiary].into())?;
+            .quote_state
+            .with_state(|state| call.run(rules, state, false))?
+            .map_err(StageError::failed)?;
+        self.quote_state
+            .refuse_unknown_accounts(&run, &[TRADER, rules.block.beneficiary].into())?;
         if let Some(reason) = run.failure(|data| Decoder::default().revert(data)) {
-            return Err(Fault::failed(format!(
+            return Err(StageError::failed(format!(
                 "{} reverted: {reason}",
                 C::SIGNATURE
             )));
@@ -57,11 +63,12 @@ impl<'a> Vault<'a> {
             .result
             .output()
             .and_then(|output| C::abi_decode_returns(output).ok());
-        answer.ok_or_else(|| Fault::failed(format!("{} gives no number", C::SIGNATURE)))
+        answer.ok_or_else(|| StageError::failed(format!("{} gives no number", C::SIGNATURE)))
     }
 
-    /// All shares, or as many assets as those are worth.
-    pub(crate) fn limit(&self, sell: Address) -> Result<U256, Fault> {
+    /// Returns the most that can be sold: all shares, or as many assets as those are worth, up to
+    /// `maxDeposit`.
+    pub(crate) fn limit(&self, sell: Address) -> Result<U256, StageError> {
         let shares = self.ask(totalSupplyCall {})?;
         if sell == self.address {
             return Ok(shares);
@@ -71,12 +78,12 @@ impl<'a> Vault<'a> {
             .min(self.ask(maxDepositCall { receiver: TRADER })?))
     }
 
-    pub(crate) fn is_empty_on_chain(&self) -> Result<bool, Fault> {
+    pub(crate) fn is_empty_on_chain(&self) -> Result<bool, StageError> {
         let call = LocalTransaction::call(TRADER, self.address, totalSupplyCall {}.abi_encode());
-        let last = self.off_chain.last;
+        let last = self.quote_state.last;
         let run = last
-            .settle(|state: &dyn State| call.run(&last.rules, state, false))?
-            .map_err(Fault::failed)?;
+            .with_state(|state: &dyn State| call.run(&last.rules, state, false))?
+            .map_err(StageError::failed)?;
         Ok(run.result.is_success()
             && run
                 .result
@@ -84,7 +91,10 @@ impl<'a> Vault<'a> {
                 .is_some_and(|output| output[..] == [0; 32]))
     }
 
-    pub(crate) fn quote(&self, &Swap { sell, amount, .. }: &Swap) -> Result<(U256, Route), Fault> {
+    pub(crate) fn quote(
+        &self,
+        &Swap { sell, amount, .. }: &Swap,
+    ) -> Result<(U256, Route), StageError> {
         let bought = if sell == self.address {
             self.ask(previewRedeemCall { shares: amount })
         } else {

@@ -1,4 +1,8 @@
-//! Indexed balances against the chain.
+//! Comparing indexed balances with the chain.
+//!
+//! A component's tokens may be held by the component itself, by its contracts, or by a vault that
+//! several components share. Each indexed balance becomes a [`Claim`] on whichever of those should
+//! hold it, and each claim is compared with `balanceOf` at the last block.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,23 +10,25 @@ use alloy_primitives::{Address, U256};
 
 use crate::{
     Component, Report,
-    chain::{Chain, balance, is_native},
+    chain::{ForkedChain, balance, is_native},
     indexed::Indexed,
-    report::Fault,
+    report::StageError,
 };
 
-/// What the index says that an account holds.
+/// A balance that an account has according to the index.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Claim {
     holder: Address,
     token: Address,
     subject: String,
     amount: U256,
-    /// It is a vault, which may also hold for components that are older than the index.
+    /// Whether the holder is a vault, which may also hold funds of components that are older than
+    /// the index.
     is_shared: bool,
 }
 
-/// `holdings` are by contract and token, and `in_vaults` by vault and token.
+/// Returns the claims for one token of a component. `holdings` are by contract and token, and
+/// `in_vaults` by vault and token.
 fn claims_of(
     component: &Component,
     token: Address,
@@ -74,11 +80,11 @@ fn claims_of(
                 .get(&token)
                 .copied()
                 .or(held.is_empty().then_some(U256::ZERO));
-            // What its contract's balance says already need not be said twice.
-            let news = amount.filter(|amount| held.iter().all(|holding| holding.2 != *amount));
-            claims.extend(news.map(|amount| claim(pool, component.id.clone(), amount)));
+            // An amount that the contract's own balance claims already is not claimed twice.
+            let unclaimed = amount.filter(|amount| held.iter().all(|holding| holding.2 != *amount));
+            claims.extend(unclaimed.map(|amount| claim(pool, component.id.clone(), amount)));
         }
-        // A balance that was never indexed is one of zero.
+        // A balance that was never indexed counts as zero.
         _ if held.is_empty() => claims.extend(
             contracts
                 .iter()
@@ -89,15 +95,16 @@ fn claims_of(
     claims
 }
 
-/// `before` is the chain before the first block.
+/// Compares the balances of the `chosen` components with the chain. `before` is the chain before
+/// the first block.
 pub(super) fn check(
     chosen: &[&Component],
     all: &[Component],
     indexed: &Indexed,
-    before: &Chain,
-    last: &Chain,
+    before: &ForkedChain,
+    last: &ForkedChain,
     report: &mut Report,
-) -> Result<(), Fault> {
+) -> Result<(), StageError> {
     let mut claims = BTreeSet::new();
     let mut in_vaults = BTreeMap::<_, U256>::new();
     for (vault, component) in all
@@ -124,7 +131,7 @@ pub(super) fn check(
                 .flat_map(|&token| claims_of(component, token, &holdings, &in_vaults)),
         );
     }
-    let on_chain = last.settle(|state| {
+    let on_chain = last.with_state(|state| {
         claims
             .iter()
             .map(|claim| balance(&last.rules, state, claim.token, claim.holder))
@@ -141,12 +148,12 @@ pub(super) fn check(
         held,
     ) in claims.into_iter().zip(on_chain)
     {
-        let Some(held) = report.note(&subject, held.map_err(Fault::failed))? else {
+        let Some(held) = report.note(&subject, held.map_err(StageError::failed))? else {
             continue;
         };
         report.balances += 1;
         let held_before = || {
-            Ok::<_, Fault>(
+            Ok::<_, StageError>(
                 (is_native(token) || !before.code(token)?.is_empty())
                     && !before.balance(token, holder)?.is_zero(),
             )

@@ -1,4 +1,4 @@
-//! Indexed components against those that the file expects.
+//! Comparing indexed components with those that the test file expects.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ pub(super) fn compare(
     }
 }
 
-/// Hex, and also the text if it is one.
+/// Formats a value as hex, followed by its text if it is readable.
 fn show(value: &Bytes) -> String {
     let text = str::from_utf8(value)
         .ok()

@@ -1,26 +1,26 @@
-//! Holding each quote against the same swap on real state.
+//! The execute stage: comparing each quote with the same swap on real state.
 
 use alloy_primitives::U256;
 
 use super::{
     Run,
+    dry_run::dry_run,
     quotes::{Quotes, describe},
-    trial::trial,
 };
-use crate::{Report, chain::Chain, report::Fault};
+use crate::{Report, chain::ForkedChain, report::StageError};
 
 impl Run {
     pub(super) fn execute_all(
         &self,
         Quotes { list, decoder }: &Quotes<'_>,
-        last: &Chain,
+        last: &ForkedChain,
         report: &mut Report,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StageError> {
         for quote in list {
-            self.go_on()?;
-            let (executed, trace) = last.settle(|state| {
-                let mut trial = trial(last, state, decoder);
-                (trial.swap(&quote.swap, &quote.route), trial.trace)
+            self.check_cancelled()?;
+            let (executed, trace) = last.with_state(|state| {
+                let mut dry_run = dry_run(last, state, decoder);
+                (dry_run.swap(&quote.swap, &quote.route), dry_run.trace)
             })?;
             let subject = describe(quote.component, &quote.swap);
             let quoted = quote.bought;

@@ -1,4 +1,8 @@
-//! Feeding blocks to the indexer, and its output to the store.
+//! The index stage: feeding blocks to the indexer, and its output to the store.
+//!
+//! Changes are committed with a checkpoint about once a second. A full test names its index by
+//! everything that its content depends on, and resumes from the checkpoint if that block is still
+//! on the chain. Any other test uses a temporary index.
 
 use std::{
     mem,
@@ -17,23 +21,22 @@ use tokio::runtime::Handle;
 
 use super::{Run, wait};
 use crate::{
-    Checkpoint, EthCall, IndexError, IndexValues, Indexer, Report, blocks,
-    chain::Chain,
-    indexed::{Indexed, Pending},
-    report::Fault,
+    Checkpoint, EthCall, IndexError, IndexValues, Indexer, Report, blocks, chain::ForkedChain,
+    indexed::Indexed, pending::Pending, report::StageError,
 };
 
-/// The most work that an interruption loses.
+/// How often changes are committed, which is the most work that an interruption loses.
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
 
 impl Run {
-    /// The first and the last block's headers, and what the store then has.
+    /// Indexes the test's blocks. Returns the first and the last block's headers, and the stored
+    /// index.
     pub(super) fn index(
         &self,
         chain_id: u64,
         indexer: &mut dyn Indexer,
         report: &mut Report,
-    ) -> Result<(Header, Header, Indexed), Fault> {
+    ) -> Result<(Header, Header, Indexed), StageError> {
         let history = &self.options.history;
         let store = &self.options.store;
         let head = wait(self.options.history.head())?;
@@ -41,17 +44,16 @@ impl Run {
             .test
             .start_block
             .unwrap_or_else(|| indexer.initial_block());
-        let last =
-            self.test.stop_block.or(head).ok_or_else(|| {
-                Fault::invalid("a cassette has no newest block; give --stop-block")
-            })?;
+        let last = self.test.stop_block.or(head).ok_or_else(|| {
+            StageError::invalid("a cassette has no newest block; give --stop-block")
+        })?;
         if let Some(head) = head.filter(|head| *head < last.max(first)) {
-            return Err(Fault::incomplete(format!(
+            return Err(StageError::incomplete(format!(
                 "the node's newest block is {head}, not yet {}; check the blocks and the chain",
                 last.max(first)
             )));
         } else if last < first {
-            return Err(Fault::invalid(format!(
+            return Err(StageError::invalid(format!(
                 "the first block ({first}) is after the last ({last})"
             )));
         }
@@ -86,7 +88,8 @@ impl Run {
                 "1/{:x}",
                 keccak256(format!("{inputs:?} {chain_id} {}", first_header.hash))
             );
-            // An index that is further on may have taken hours, and stays for the next run.
+            // An index that is past the last block may have taken hours to build, so it is left for
+            // a later run.
             let is_ahead = wait(store.load(&name))?.is_some_and(|(at, _)| {
                 at.number > last && head.is_some_and(|head| at.number <= head)
             });
@@ -111,14 +114,14 @@ impl Run {
         let header = self.header(&replayer, last)?;
         let stored = stored.filter(|(checkpoint, _)| checkpoint.hash == header.hash);
         let (_, values) = stored.ok_or_else(|| {
-            Fault::incomplete(format!(
+            StageError::incomplete(format!(
                 "the index is not at block {last}, after a reorg or another run; run again"
             ))
         })?;
         Ok((first_header, header, Indexed(values)))
     }
 
-    fn header(&self, replayer: &Replayer, number: u64) -> Result<Header, Fault> {
+    fn header(&self, replayer: &Replayer, number: u64) -> Result<Header, StageError> {
         wait(
             self.options
                 .history
@@ -126,12 +129,12 @@ impl Run {
         )
     }
 
-    /// What the store has, if the run can go on from there.
+    /// Loads the index if the run can resume from its checkpoint, and clears it otherwise.
     fn resume(
         &self,
         name: &str,
         replayer: &Replayer,
-    ) -> Result<Option<(Checkpoint, IndexValues)>, Fault> {
+    ) -> Result<Option<(Checkpoint, IndexValues)>, StageError> {
         let Some((checkpoint, values)) = wait(self.options.store.load(name))? else {
             return Ok(None);
         };
@@ -143,13 +146,14 @@ impl Run {
         wait(self.options.store.clear(name)).map(|()| None)
     }
 
+    /// Indexes the blocks that the index `name` lacks, and commits their changes.
     fn fill(
         &self,
         name: &str,
         replayer: &Replayer,
         indexer: &mut dyn Indexer,
         report: &mut Report,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StageError> {
         let options = &self.options;
         let (first, last) = replayer.blocks.clone().into_inner();
         let (mut stored, saved) = self.resume(name, replayer)?.unzip();
@@ -166,20 +170,18 @@ impl Run {
         let mut committed_at = Instant::now();
         while let Some(result) = Handle::current().block_on(blocks.next()) {
             let (header, block) = self
-                .go_on()
-                .and(blocks::build(result, !self.test.logs_only).map_err(Fault::incomplete))?;
-            let (number, here) = (
-                header.number,
-                Checkpoint {
-                    number: header.number,
-                    hash: header.hash,
-                },
-            );
+                .check_cancelled()
+                .and(blocks::build(result, !self.test.logs_only).map_err(StageError::incomplete))?;
+            let number = header.number;
+            let here = Checkpoint {
+                number,
+                hash: header.hash,
+            };
             if previous
                 .replace(here)
                 .is_some_and(|previous| previous.hash != header.parent_hash)
             {
-                return Err(Fault::incomplete(format!(
+                return Err(StageError::incomplete(format!(
                     "block {number} does not follow the one before it (a reorg); run again"
                 )));
             }
@@ -187,15 +189,17 @@ impl Run {
                 .index(&block, self.eth_call(replayer.chain_id, &header)?)
                 .map_err(|error| match error {
                     IndexError::Failed(cause) => {
-                        Fault::failed(format!("in block {number} {cause}"))
+                        StageError::failed(format!("in block {number} {cause}"))
                     }
                     IndexError::Unavailable(cause) => {
-                        Fault::incomplete(format!("an eth_call in block {number}: {cause}"))
+                        StageError::incomplete(format!("an eth_call in block {number}: {cause}"))
                     }
                 })?;
             pending
                 .add(&block, changes, &self.file.type_names)
-                .map_err(|cause| Fault::failed(format!("the output of block {number}: {cause}")))?;
+                .map_err(|cause| {
+                    StageError::failed(format!("the output of block {number}: {cause}"))
+                })?;
             if number == last || committed_at.elapsed() >= COMMIT_EVERY {
                 pending.changes.extend(indexer.take_memory());
                 wait(options.store.commit(
@@ -211,17 +215,17 @@ impl Run {
         Ok(())
     }
 
-    fn eth_call(&self, chain_id: u64, header: &Header) -> Result<EthCall, Fault> {
-        let chain = Chain::new(self.options.history.clone(), chain_id, header.id(), header)?;
+    fn eth_call(&self, chain_id: u64, header: &Header) -> Result<EthCall, StageError> {
+        let chain = ForkedChain::new(self.options.history.clone(), chain_id, header.id(), header)?;
         Ok(Rc::new(move |calls| {
-            let runs = chain.settle(|state| {
+            let runs = chain.with_state(|state| {
                 calls
                     .iter()
                     .map(|(to, data)| view(&chain.rules, state, *to, data.clone()))
                     .collect::<Vec<_>>()
             });
             let answers = runs
-                .map_err(|fault| IndexError::Unavailable(fault.1))?
+                .map_err(|error| IndexError::Unavailable(error.1))?
                 .into_iter()
                 .map(|run| {
                     let result = run

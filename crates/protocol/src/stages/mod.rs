@@ -2,11 +2,11 @@
 
 mod balances;
 mod compare;
+mod dry_run;
 mod execute;
 mod index;
 mod quotes;
 mod tokens;
-mod trial;
 
 use std::{fmt, panic::resume_unwind, path::PathBuf, sync::Arc};
 
@@ -19,55 +19,53 @@ use tokio_util::sync::CancellationToken;
 use self::quotes::Quotes;
 use crate::{
     Component, ComponentStore, Indexer, Models, Outcome, Report, Skip, Stage, Test, TestFile,
-    chain::Chain, report::Fault,
+    chain::ForkedChain, report::StageError,
 };
 
-/// What tests run on, and how.
+/// The chain, the store and the settings that protocol tests run with.
 #[derive(Clone)]
 pub struct Options {
-    /// The chain.
+    /// The history of the chain that the tests run on.
     pub history: History,
-    /// Where the index goes.
+    /// The store that keeps the index.
     pub store: Arc<dyn ComponentStore>,
-    /// Whether a full test goes on from what the store has, and leaves its index there. A recording must not, or it
-    /// would lack the earlier blocks.
+    /// Whether a full test resumes from the stored index, and leaves its own there. A recording
+    /// must not resume, or its cassette would lack the earlier blocks.
     pub resumes: bool,
-    /// The last stage to run. Index and compare always do.
+    /// The last stage to run. Index and compare always run.
     pub last_stage: Stage,
-    /// The systems that need no adapter.
+    /// The models of the protocol systems that need no adapter.
     pub models: Models,
-    /// Where the adapter's artifact is, if not in a usual place.
+    /// The folder with the adapter's artifact, if that is not in a usual Foundry output folder.
     pub artifacts: Option<PathBuf>,
     /// The fork that blocks are replayed under, in place of the chain's schedule.
     pub hardfork: Option<Hardfork>,
-    /// The threads that replay.
+    /// The number of threads that replay blocks.
     pub threads: usize,
-    /// Whether the report gets the calls of each quote.
+    /// Whether the report gets the call trace of each quote.
     pub simulation_traces: bool,
-    /// Whether it gets those of each execution.
+    /// Whether the report gets the call trace of each execution.
     pub execution_traces: bool,
-    /// Told how many blocks are indexed, and of how many.
+    /// Called after each block with the number of blocks indexed, and their total.
     pub on_progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
 
 impl Options {
-    /// With the built-in models, and no resuming.
+    /// Creates options with the built-in models, all stages, and no resuming.
     pub fn new(history: History, store: Arc<dyn ComponentStore>) -> Self {
-        let (resumes, models, artifacts, hardfork, simulation_traces, execution_traces) =
-            Default::default();
         let threads = std::thread::available_parallelism().map_or(1, Into::into);
         let on_progress = Arc::new(|_, _| {});
         Self {
             history,
             store,
-            resumes,
+            resumes: false,
             last_stage: Stage::Execute,
-            models,
-            artifacts,
-            hardfork,
+            models: Models::default(),
+            artifacts: None,
+            hardfork: None,
             threads,
-            simulation_traces,
-            execution_traces,
+            simulation_traces: false,
+            execution_traces: false,
             on_progress,
         }
     }
@@ -110,7 +108,7 @@ pub async fn run(
         };
         let (outcome, cause) = match run.stages(&mut *indexer, &mut report) {
             Ok(outcome) => (outcome, None),
-            Err(Fault(outcome, cause)) => (outcome, Some(cause)),
+            Err(StageError(outcome, cause)) => (outcome, Some(cause)),
         };
         // A failure outranks what could not be completed after it.
         report.outcome = if report.problems.is_empty() {
@@ -136,35 +134,40 @@ pub async fn run(
     }
 }
 
-fn wait<T, E: ToString>(future: impl Future<Output = Result<T, E>>) -> Result<T, Fault> {
+/// Blocks on a future, whose error makes the test incomplete.
+fn wait<T, E: ToString>(future: impl Future<Output = Result<T, E>>) -> Result<T, StageError> {
     Handle::current()
         .block_on(future)
-        .map_err(Fault::incomplete)
+        .map_err(StageError::incomplete)
 }
 
 impl Run {
-    fn go_on(&self) -> Result<(), Fault> {
+    fn check_cancelled(&self) -> Result<(), StageError> {
         if self.cancel.is_cancelled() {
-            Err(Fault::incomplete("it was stopped"))
+            Err(StageError::incomplete("it was stopped"))
         } else {
             Ok(())
         }
     }
 
-    fn stages(&self, indexer: &mut dyn Indexer, report: &mut Report) -> Result<Outcome, Fault> {
+    fn stages(
+        &self,
+        indexer: &mut dyn Indexer,
+        report: &mut Report,
+    ) -> Result<Outcome, StageError> {
         let artifact = if self.options.last_stage >= Stage::Quote {
             self.adapter_artifact()
         } else {
             Ok(None)
         };
-        if let Err(Fault(_, cause)) = &artifact {
-            // Now, and not only after hours of indexing.
+        if let Err(StageError(_, cause)) = &artifact {
+            // The user is warned at once, and not only after hours of indexing.
             tracing::warn!("the quote stage cannot run: {}", printable(cause));
         }
         let history = &self.options.history;
         let chain_id = wait(history.chain_id())?;
         let (first, header, indexed) = self.index(chain_id, indexer, report)?;
-        let chain_after = |block| Chain::new(history.clone(), chain_id, block, &header);
+        let chain_after = |block| ForkedChain::new(history.clone(), chain_id, block, &header);
         let last = chain_after(header.id())?;
         let mut components = indexed.components(header.timestamp);
         if self
@@ -186,7 +189,8 @@ impl Run {
                 }
             }
         }
-        (report.stage, report.components) = (Stage::Compare, components.len());
+        report.stage = Stage::Compare;
+        report.components = components.len();
         if !self.test.is_full {
             compare::compare(&self.test.expected, &components, report);
         }
@@ -221,7 +225,7 @@ impl Run {
                     report,
                 )?;
             }
-            Err(Fault(own, cause)) => {
+            Err(StageError(own, cause)) => {
                 outcome = own;
                 report.cannot_run(Stage::Quote, cause);
             }
@@ -243,13 +247,14 @@ impl Run {
                 reason: format!("{stage} was not asked for"),
             });
         }
-        // What was found of blocks that are no longer the chain's says nothing.
+        // After a reorg the problems may come from blocks that are no longer the chain's, so they
+        // are dropped.
         wait(history.confirm(header.id())).inspect_err(|_| report.problems.clear())?;
         if report.compared + report.balances + report.swaps.len() == 0
             && report.problems.is_empty()
             && report.not_run.is_empty()
         {
-            return Err(Fault(
+            return Err(StageError(
                 Outcome::NothingChecked,
                 "nothing was checked: everything is skipped or excluded".into(),
             ));
@@ -270,12 +275,12 @@ impl Run {
             || expected.iter().any(|expected| expected.id == component.id)
     }
 
-    /// The components to try.
+    /// Returns the components to check, quote and execute, and reports those that are excluded.
     fn choose<'a>(
         &self,
         components: &'a [Component],
         report: &mut Report,
-    ) -> Result<Vec<&'a Component>, Fault> {
+    ) -> Result<Vec<&'a Component>, StageError> {
         let wanted = components
             .iter()
             .filter(|component| self.is_wanted(component));
@@ -288,7 +293,7 @@ impl Run {
         };
         report.skips.extend(left_out.into_iter().map(skip));
         if components.is_empty() && report.problems.is_empty() {
-            return Err(Fault::failed(
+            return Err(StageError::failed(
                 "nothing was checked: no component was indexed; check the blocks, the chain and the package's params",
             ));
         }

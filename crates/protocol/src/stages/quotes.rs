@@ -1,22 +1,22 @@
-//! Three quotes for each ordered pair of each component's tokens.
+//! The quote stage: three quotes for each ordered pair of each component's tokens.
 
 use alloy_primitives::{Address, U256};
 use chaintape_contracts::{Artifact, Decoder};
 use chaintape_core::text::suggest;
 
-use super::{Run, trial::try_swap};
+use super::{Run, dry_run::try_swap};
 use crate::{
     Component, ExpectedComponent, Model, Outcome, Report, Route, Skip, Stage, Swap, SwapResult,
     Test,
-    chain::Chain,
+    chain::ForkedChain,
     indexed::Indexed,
-    quote::{Adapter, OffChain, Simulation, Vault},
-    report::Fault,
+    quote::{Adapter, QuoteState, Simulation, Vault},
+    report::StageError,
 };
 
-/// Thousandths of the limit.
+/// The sizes of the quotes, in thousandths of the limit.
 const SIZES: [u64; 3] = [1, 10, 100];
-/// Below this limit the smallest quote would be of nothing.
+/// Below this limit, the smallest quote would sell nothing.
 const DUST: U256 = U256::from_limbs([1000, 0, 0, 0]);
 const MAX_TOKENS: usize = 32;
 
@@ -32,10 +32,11 @@ pub(super) struct Quote<'a> {
     pub(super) swap: Swap,
     pub(super) bought: U256,
     pub(super) route: Route,
-    /// Its place among the report's swaps.
+    /// The quote's index in the report's swaps.
     pub(super) row: usize,
 }
 
+/// The source of one component's quotes.
 enum Quoter<'a> {
     Native(&'a dyn Model),
     Adapter(Box<Simulation<'a>>),
@@ -43,9 +44,16 @@ enum Quoter<'a> {
 }
 
 impl Quoter<'_> {
-    fn limit(&self, component: &Component, sell: Address, buy: Address) -> Result<U256, Fault> {
+    fn limit(
+        &self,
+        component: &Component,
+        sell: Address,
+        buy: Address,
+    ) -> Result<U256, StageError> {
         match self {
-            Self::Native(model) => model.limit(component, sell, buy).map_err(Fault::failed),
+            Self::Native(model) => model
+                .limit(component, sell, buy)
+                .map_err(StageError::failed),
             Self::Adapter(simulation) => simulation.limit(sell, buy),
             Self::Vault(vault) => vault.limit(sell),
         }
@@ -57,8 +65,8 @@ impl Quoter<'_> {
         component: &Component,
         sell: Address,
         buy: Address,
-        last: &Chain,
-    ) -> Result<bool, Fault> {
+        last: &ForkedChain,
+    ) -> Result<bool, StageError> {
         let model = match self {
             Self::Adapter(simulation) => {
                 return Ok(simulation
@@ -71,7 +79,7 @@ impl Quoter<'_> {
         if component.address().map_or(Ok(false), |pool| {
             last.code(pool).map(|code| code.is_empty())
         })? {
-            return Err(Fault::failed("there is no contract at this address"));
+            return Err(StageError::failed("there is no contract at this address"));
         }
         let swap = Swap {
             sell,
@@ -87,7 +95,7 @@ impl Quoter<'_> {
         Ok(try_swap(
             last,
             &swap,
-            &model.route(component, &swap).map_err(Fault::failed)?,
+            &model.route(component, &swap).map_err(StageError::failed)?,
         )?
         .is_none_or(|bought| bought < DUST)
             || has_dust()?)
@@ -98,15 +106,15 @@ impl Quoter<'_> {
         component: &Component,
         swap: &Swap,
         limit: U256,
-    ) -> Result<(U256, Route), Fault> {
+    ) -> Result<(U256, Route), StageError> {
         match self {
-            _ if swap.amount.is_zero() => Err(Fault::failed(format!(
+            _ if swap.amount.is_zero() => Err(StageError::failed(format!(
                 "its limit is {limit}, which leaves nothing to sell"
             ))),
             Self::Native(model) => model
                 .quote(component, swap)
                 .and_then(|bought| Ok((bought, model.route(component, swap)?)))
-                .map_err(Fault::failed),
+                .map_err(StageError::failed),
             Self::Adapter(simulation) => {
                 Ok((simulation.quote(swap, limit)?, simulation.route(swap)))
             }
@@ -145,9 +153,9 @@ impl Run {
         reason.is_some()
     }
 
-    /// The adapter's artifact with its arguments, if the test is going to need one. The error says why the quote stage
-    /// cannot run.
-    pub(super) fn adapter_artifact(&self) -> Result<Option<Artifact>, Fault> {
+    /// Returns the adapter's artifact with its constructor's arguments appended, if the test needs
+    /// one. The error says why the quote stage cannot run.
+    pub(super) fn adapter_artifact(&self) -> Result<Option<Artifact>, StageError> {
         let Test {
             expected, is_full, ..
         } = &self.test;
@@ -163,24 +171,24 @@ impl Run {
         }
         let unknown = || {
             let similar = suggest(system, self.options.models.0.keys());
-            Fault(
+            StageError(
                 Outcome::NothingChecked,
                 format!("`{system}` has no `adapter_contract`, and no native model{similar}"),
             )
         };
         let (name, arguments) = file.adapter.as_ref().ok_or_else(unknown)?;
         let absent = || {
-            Fault::invalid(format!(
+            StageError::invalid(format!(
                 "there is no out/{name}.sol/{name}.json; run `forge build`, or give --artifacts DIR"
             ))
         };
         let path = file
             .adapter_artifact(name, self.options.artifacts.as_deref())
             .ok_or_else(absent)?;
-        let artifact = Artifact::load(&path).map_err(Fault::invalid)?;
+        let artifact = Artifact::load(&path).map_err(StageError::invalid)?;
         let bytecode = artifact
             .creation_code(arguments)
-            .map_err(|error| Fault::invalid(format!("adapter_build_args: {error}")))?;
+            .map_err(|error| StageError::invalid(format!("adapter_build_args: {error}")))?;
         Ok(Some(Artifact {
             bytecode,
             ..artifact
@@ -192,10 +200,10 @@ impl Run {
         chosen: &[&'a Component],
         artifact: Option<Artifact>,
         indexed: &Indexed,
-        first: &Chain,
-        last: &Chain,
+        first: &ForkedChain,
+        last: &ForkedChain,
         report: &mut Report,
-    ) -> Result<Quotes<'a>, Fault> {
+    ) -> Result<Quotes<'a>, StageError> {
         let mut chosen = chosen.to_vec();
         chosen.retain(|component| {
             !self.skips(
@@ -210,8 +218,8 @@ impl Run {
             .map(|artifact| Adapter::build(&artifact, &self.file.system, last))
             .transpose()?;
         let runs_contracts = adapter.is_some() || (model.is_none() && !chosen.is_empty());
-        let off_chain = runs_contracts
-            .then(|| OffChain::new(indexed, first, last, &self.test.initialized_accounts))
+        let quote_state = runs_contracts
+            .then(|| QuoteState::new(indexed, first, last, &self.test.initialized_accounts))
             .transpose()?;
         for &listed in self
             .test
@@ -236,15 +244,15 @@ impl Run {
             list: Vec::new(),
         };
         for component in chosen {
-            self.go_on()?;
-            let quoter = match (&adapter, model, &off_chain) {
+            self.check_cancelled()?;
+            let quoter = match (&adapter, model, &quote_state) {
                 _ if component.tokens.len() > MAX_TOKENS || component.pairs().next().is_none() => {
-                    Err(Fault::failed(format!(
+                    Err(StageError::failed(format!(
                         "it must have 2 to {MAX_TOKENS} different tokens"
                     )))
                 }
-                (Some(adapter), _, Some(off_chain)) => adapter
-                    .simulate(component, off_chain)
+                (Some(adapter), _, Some(quote_state)) => adapter
+                    .simulate(component, quote_state)
                     .map(|simulation| Quoter::Adapter(Box::new(simulation))),
                 (_, Some(model), _) => match model.unsupported(component) {
                     Some(reason) => {
@@ -253,8 +261,10 @@ impl Run {
                     }
                     None => Ok(Quoter::Native(&**model)),
                 },
-                (_, None, Some(off_chain)) => Vault::new(component, off_chain).map(Quoter::Vault),
-                (_, None, None) => Err(Fault::invalid("there is no model")),
+                (_, None, Some(quote_state)) => {
+                    Vault::new(component, quote_state).map(Quoter::Vault)
+                }
+                (_, None, None) => Err(StageError::invalid("there is no model")),
             };
             let Some(quoter) = report.note(&component.id, quoter)? else {
                 continue;
@@ -276,7 +286,7 @@ impl Run {
             && report.problems.is_empty()
             && report.skips.iter().any(|skip| skip.what == "empty")
         {
-            return Err(Fault::failed(
+            return Err(StageError::failed(
                 "nothing was quoted: every component is empty",
             ));
         }
@@ -288,9 +298,9 @@ impl Run {
         quoter: &Quoter<'_>,
         component: &'a Component,
         (sell, buy): (Address, Address),
-        last: &Chain,
+        last: &ForkedChain,
         report: &mut Report,
-    ) -> Result<Vec<Quote<'a>>, Fault> {
+    ) -> Result<Vec<Quote<'a>>, StageError> {
         let limit = quoter.limit(component, sell, buy);
         if let (Quoter::Adapter(simulation), true) =
             (quoter, self.options.simulation_traces && limit.is_err())
@@ -304,7 +314,8 @@ impl Run {
         let Some(limit) = report.note(&component.id, limit)? else {
             return Ok(Vec::new());
         };
-        // Among all of a protocol's pools some are empty, but only the chain can say so.
+        // A full test meets empty pools. One is skipped only if the chain confirms it, since a
+        // faulty index looks empty too.
         if self.test.is_full
             && limit < DUST
             && report.note(

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use alloy_primitives::{Address, U256};
 use chaintape_contracts::Decoder;
 
-use super::{Run, quotes::Quotes, trial::trial};
+use super::{Run, dry_run::dry_run, quotes::Quotes};
 use crate::{
     Component, Report, TokenAnalysis,
-    chain::{Chain, balance, is_native},
-    report::Fault,
+    chain::{ForkedChain, balance, is_native},
+    report::StageError,
 };
 
-/// Enough to show a fee of one basis point, for a pool that holds less.
+/// The smallest amount that is transferred, which is enough to show a fee of one basis point.
 const MIN_AMOUNT: U256 = U256::from_limbs([10_000, 0, 0, 0]);
 
 impl Run {
@@ -20,9 +20,9 @@ impl Run {
         &self,
         chosen: &[&Component],
         quotes: &Quotes<'_>,
-        last: &Chain,
+        last: &ForkedChain,
         report: &mut Report,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StageError> {
         // A token is tried at the size of its first quote, or else at a hundredth of what its first pool holds.
         let quoted = quotes
             .list
@@ -48,13 +48,13 @@ impl Run {
                 .or_insert((pool.unwrap_or(Address::repeat_byte(0x5b)), amount));
         }
         for (token, (pool, amount)) in tokens {
-            self.go_on()?;
-            let found = last.settle(|state| {
+            self.check_cancelled()?;
+            let found = last.with_state(|state| {
                 let held = || balance(&last.rules, state, token, pool).unwrap_or_default();
                 let amount = amount.unwrap_or_else(|| (held() / U256::from(100)).max(MIN_AMOUNT));
                 (
                     amount,
-                    trial(last, state, &Decoder::default()).transfers(token, pool, amount),
+                    dry_run(last, state, &Decoder::default()).transfers(token, pool, amount),
                 )
             });
             let mut analysis = TokenAnalysis {
@@ -85,7 +85,8 @@ impl Run {
                     analysis.is_transferable = Some(false);
                     analysis.oddity = Some(format!("{token:#x} cannot be transferred: {cause}"));
                 }
-                // No verdict rests on it, so a cassette that lacks its state still replays.
+                // No verdict depends on this analysis, so a cassette that lacks its state still
+                // replays.
                 Ok((_, Ok(None))) | Err(_) => {}
             }
             report.notes.extend(analysis.oddity.clone());

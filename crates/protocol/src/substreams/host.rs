@@ -1,4 +1,5 @@
-//! The functions that a module imports, and one call of it within limits.
+//! The wasm host: the functions that a Substreams module imports, and one call of a module within
+//! limits of fuel and memory.
 
 use std::collections::VecDeque;
 
@@ -25,11 +26,11 @@ const IMPORT_FUEL: u64 = 200;
 
 pub(super) enum Argument<'a> {
     Bytes(&'a [u8]),
-    /// Its rank among the module's readable stores.
+    /// A store, by its index among those that the module may read.
     Store(usize),
 }
 
-/// What one call can reach, and what it leaves.
+/// The state of one call of a module: its inputs, and what it has output and written.
 pub(super) struct Host {
     pub(super) stores: Vec<Store>,
     pub(super) output: Vec<u8>,
@@ -40,7 +41,7 @@ pub(super) struct Host {
     written_bytes: usize,
     calls: usize,
     log: VecDeque<String>,
-    /// Why it stopped, where a trap does not tell.
+    /// Why the module stopped, where the trap does not say.
     cause: Option<IndexError>,
     limits: StoreLimits,
     guest: Option<(Memory, TypedFunc<i32, i32>)>,
@@ -55,21 +56,19 @@ impl Host {
             .table_elements(1 << 20)
             .trap_on_grow_failure(true)
             .build();
-        let (output, skips_empty_output, writes, written_bytes, calls, log, cause, guest) =
-            Default::default();
         Self {
             stores,
-            output,
-            skips_empty_output,
-            writes,
+            output: Vec::new(),
+            skips_empty_output: false,
+            writes: Vec::new(),
             readable,
             eth_call,
-            written_bytes,
-            calls,
-            log,
-            cause,
+            written_bytes: 0,
+            calls: 0,
+            log: VecDeque::new(),
+            cause: None,
             limits,
-            guest,
+            guest: None,
         }
     }
 }
@@ -89,13 +88,11 @@ impl Binary {
         let module = Module::new(&engine, wasm)?;
         let mut linker = Linker::new(&engine);
         for import in module.imports() {
-            let (ExternType::Func(signature), namespace, name) = (
-                import.ty(),
-                import.module().to_owned(),
-                import.name().to_owned(),
-            ) else {
+            let ExternType::Func(signature) = import.ty() else {
                 continue;
             };
+            let namespace = import.module().to_owned();
+            let name = import.name().to_owned();
             let answer =
                 move |mut caller: Caller<'_, Host>, parameters: &[Val], results: &mut [Val]| {
                     let answer = Import {
@@ -118,7 +115,7 @@ impl Binary {
         Ok(Self { module, linker })
     }
 
-    /// Runs a function in a fresh instance. An error's text follows the module's name.
+    /// Runs a function in a fresh instance. An error's text is worded to follow the module's name.
     pub(super) fn call(
         &self,
         function: &str,
@@ -142,7 +139,7 @@ impl Binary {
             for argument in arguments {
                 match argument {
                     Argument::Bytes(bytes) => {
-                        parameters.extend(give(&mut store, bytes)?.map(Val::I32))
+                        parameters.extend(copy_to_guest(&mut store, bytes)?.map(Val::I32))
                     }
                     Argument::Store(rank) => parameters.push(Val::I32(*rank as i32)),
                 }
@@ -197,7 +194,10 @@ fn guest(context: &impl AsContextMut<Data = Host>) -> Result<(Memory, TypedFunc<
 }
 
 /// Copies bytes into the guest, and returns their pointer and length.
-fn give(mut context: impl AsContextMut<Data = Host>, bytes: &[u8]) -> Result<[i32; 2], Error> {
+fn copy_to_guest(
+    mut context: impl AsContextMut<Data = Host>,
+    bytes: &[u8],
+) -> Result<[i32; 2], Error> {
     let (memory, alloc) = guest(&context)?;
     let length = i32::try_from(bytes.len()).map_err(|_| Error::new("an input is too large"))?;
     let pointer = alloc.call(&mut context, length)?;
@@ -246,11 +246,12 @@ impl Import<'_, '_> {
         Ok(String::from_utf8_lossy(&self.bytes()?).into())
     }
 
-    /// Hands bytes back through the pointer that comes next.
+    /// Copies bytes into the guest, and writes their pointer and length where the next parameter
+    /// points.
     fn hand_back(&mut self, bytes: &[u8]) -> Result<(), Error> {
         self.charge(bytes.len() as u64)?;
         let out = self.number()? as usize;
-        let place = give(&mut *self.caller, bytes)?;
+        let place = copy_to_guest(&mut *self.caller, bytes)?;
         Ok(guest(self.caller)?.0.write(
             &mut *self.caller,
             out,

@@ -1,4 +1,4 @@
-//! `substreams.yaml`, as the modules that packing it would give.
+//! Reading `substreams.yaml` into the modules that `substreams pack` would produce.
 
 use std::path::Path;
 
@@ -39,7 +39,7 @@ fn block_filter(node: &Node) -> Result<BlockFilter, Diagnostic> {
     })
 }
 
-/// The entry of `networks` that is asked for, or that the manifest names, or its only one.
+/// Returns the entry of `networks` that is asked for, or that the manifest names, or its only one.
 fn network_of<'a>(root: &'a Node, wanted: Option<&'a str>) -> Result<Option<&'a Node>, Diagnostic> {
     let Some(networks) = root.get("networks") else {
         return Ok(None);

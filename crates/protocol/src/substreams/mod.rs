@@ -26,33 +26,34 @@ use crate::{
     },
 };
 
-/// What one module may use on one block, in about as many wasm instructions.
+/// The fuel that one module may use on one block. A unit is about one wasm instruction.
 pub const DEFAULT_FUEL: u64 = 5_000_000_000;
 const MAX_PACKAGE_BYTES: u64 = 256 << 20;
 const MAX_MODULES: usize = 1000;
 const BLOCK: &str = "sf.ethereum.type.v2.Block";
 const CLOCK: &str = "sf.substreams.v1.Clock";
 
-/// The modules that one output needs.
+/// A Substreams package, compiled as far as one output module needs.
 pub struct Substreams {
-    /// Each after those that it reads; the output is last.
+    /// The modules, each after those that it reads. The output module is last.
     modules: Vec<Node>,
-    /// One for each module, which stays empty for a map.
+    /// One store for each module. That of a map module stays empty.
     stores: Vec<Store>,
     binaries: HashMap<u32, Binary>,
     fingerprint: B256,
-    /// For each module on each block.
+    /// The fuel that each module may use on each block. The default is [`DEFAULT_FUEL`].
     pub fuel: u64,
 }
 
 struct Node {
     module: Module,
     inputs: Vec<Source>,
-    /// The place of a block index, and what its keys must match for the module to run.
+    /// The index of a block index module, and the query that its keys must match for this module to
+    /// run.
     filter: Option<(usize, Query)>,
 }
 
-/// A number is a module's place.
+/// An input of a module. A number is the index of another module.
 enum Source {
     Parameters(String),
     Block,
@@ -70,7 +71,8 @@ fn read_bounded(path: &Path) -> Result<Vec<u8>, String> {
     read().map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
-/// Adds a module after all that it needs, and returns its place.
+/// Appends a module to `ordered` after all that it needs, and returns its index. `open` is the path
+/// so far, which detects cycles.
 fn order(
     name: &str,
     all: &[Module],
@@ -165,7 +167,8 @@ fn order(
     Ok(ordered.len() - 1)
 }
 
-/// A packed package's modules, with the settings of the network that is asked for, or else of its own.
+/// Returns a packed package's modules, with the settings of the network that is asked for, or else
+/// of its default one.
 fn on_network(
     Package {
         modules,
@@ -255,7 +258,8 @@ impl Substreams {
         })
     }
 
-    /// A module's output, or `None` if it is skipped. That of a store is its deltas.
+    /// Runs one module on a block. Returns its output, which for a store is its deltas, or `None`
+    /// if it is skipped.
     fn run(
         &mut self,
         place: usize,
@@ -339,7 +343,7 @@ impl Indexer for Substreams {
     }
 
     fn initial_block(&self) -> u64 {
-        // A module that names none begins with its inputs.
+        // A module with no initial block has zero here, and begins with its inputs.
         self.modules
             .iter()
             .map(|node| node.module.initial_block)

@@ -1,4 +1,8 @@
 //! A store module's keys and values, and their deltas within a block.
+//!
+//! A module's writes are applied after it returns, in the order of their ordinals. `values` always
+//! has the latest state. A read at an earlier ordinal takes the old value of the key's first delta
+//! after that ordinal.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -22,13 +26,13 @@ const CREATE: i32 = 1;
 const UPDATE: i32 = 2;
 const DELETE: i32 = 3;
 const MAX_VALUE_BYTES: usize = 8 << 20;
-/// Of its values, and of one block's deltas.
+/// The most bytes in a store's values, and in one block's deltas.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_DIGITS: usize = 10_000;
-/// Substreams cuts decimals off here.
+/// Substreams truncates decimals to this many places.
 const DECIMALS: i64 = 34;
 
-/// A call such as `add_bigint`. A number is decimal text.
+/// One call of a store function, such as `add_bigint`. A numeric value is decimal text.
 pub(super) struct Write {
     pub(super) function: String,
     pub(super) ordinal: u64,
@@ -51,7 +55,7 @@ pub(super) struct Store {
     bytes: usize,
     deltas: Vec<StoreDelta>,
     delta_bytes: usize,
-    /// Each key's places among the deltas.
+    /// The indices of each key's deltas.
     history: HashMap<String, Vec<usize>>,
     unsaved: BTreeSet<String>,
 }
@@ -69,7 +73,7 @@ fn decimal(text: &[u8]) -> Result<BigDecimal, String> {
     Ok(number.with_scale_round(DECIMALS, RoundingMode::Down))
 }
 
-/// The sum, the least or the greatest of two numbers of a kind.
+/// Combines two numbers of a kind by the policy: their sum, minimum or maximum.
 fn combine(policy: &str, kind: &str, old: Option<&[u8]>, new: &[u8]) -> Result<Vec<u8>, String> {
     fn pick<T: PartialOrd>(policy: &str, old: Option<T>, new: T, add: impl Fn(T, T) -> T) -> T {
         match (policy, old) {
@@ -133,7 +137,9 @@ impl Store {
     }
 
     pub(super) fn begin_block(&mut self) {
-        (self.deltas, self.history, self.delta_bytes) = Default::default();
+        self.deltas = Vec::new();
+        self.history = HashMap::new();
+        self.delta_bytes = 0;
     }
 
     pub(super) fn deltas(&self) -> &[StoreDelta] {
@@ -177,10 +183,8 @@ impl Store {
             Some(value) => self.values.insert(key.clone(), value.clone()),
             None => self.values.remove(&key),
         };
-        (self.bytes, self.delta_bytes) = (
-            self.bytes + size(&new) - size(&old),
-            self.delta_bytes + size(&new) + size(&old),
-        );
+        self.bytes = self.bytes + size(&new) - size(&old);
+        self.delta_bytes = self.delta_bytes + size(&new) + size(&old);
         let operation = if old.is_none() {
             CREATE
         } else if new.is_none() {
@@ -207,7 +211,8 @@ impl Store {
         }
     }
 
-    /// Applies a block's writes in the order of their ordinals. The error follows the module's name.
+    /// Applies a block's writes in the order of their ordinals. The error is worded to follow the
+    /// module's name.
     pub(super) fn apply(&mut self, mut writes: Vec<Write>) -> Result<(), String> {
         writes.sort_by_key(|write| write.ordinal);
         for Write {
@@ -229,14 +234,14 @@ impl Store {
             let old = self.values.get(&key);
             let new = match policy {
                 "delete_prefix" => {
-                    let doomed: Vec<_> = self
+                    let matching: Vec<_> = self
                         .values
                         .range(key.clone()..)
                         .map(|(key, _)| key)
                         .take_while(|known| known.starts_with(&key))
                         .cloned()
                         .collect();
-                    doomed
+                    matching
                         .into_iter()
                         .try_for_each(|key| self.change(ordinal, key, None))?;
                     continue;
@@ -250,7 +255,8 @@ impl Store {
                 "set_if_not_exists" if old.is_some() => continue,
                 "set" | "set_if_not_exists" => value,
                 "append" => [old.map_or(&[][..], Vec::as_slice), &value].concat(),
-                // The prefix stays: the first says whether the sum began at zero.
+                // The stored prefix is kept, because it says whether the sum began at zero or at a
+                // set value.
                 "set_sum" => match (
                     value.split_at_checked(4),
                     old.and_then(|old| old.split_at_checked(4)),

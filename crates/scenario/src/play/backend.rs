@@ -23,20 +23,22 @@ const FRESH_CHAIN_ID: u64 = 31_337;
 const FRESH_TIME: u64 = 1_750_000_000;
 const BLOCK_SECONDS: u64 = 12;
 
+/// The state below all of a scenario's changes, with the rules of its chain.
 pub(crate) struct Backend {
     pub(crate) profile: Arc<dyn ChainProfile>,
-    /// Of the block that the first step is in.
+    /// The rules of the block that the first step runs in.
     pub(crate) rules: Rules,
     fork: Option<Fork>,
     /// The transaction that the fork stops before.
     pub(crate) original: Option<(Transaction, Receipt)>,
-    /// The history, the block and index of the first transaction that is not in it, and that block's hash.
+    /// On a fork: the history, the block number and index of the first transaction that the fork
+    /// leaves out, and that block's hash.
     start: Option<(History, (u64, usize), B256)>,
     past_holders: PastHolders,
     pub(super) cancel: CancellationToken,
 }
 
-/// The holders of tokens before the fork, and a token whose holders some work has lacked.
+/// A cache of who held each token before the fork, and the token that last missed it.
 #[derive(Default)]
 struct PastHolders {
     known: RefCell<AddressMap<Vec<Address>>>,
@@ -44,7 +46,7 @@ struct PastHolders {
 }
 
 impl Backend {
-    /// It waits for the network.
+    /// Creates a fork if there is a fork point, and else an empty chain. It blocks on the network.
     pub(crate) fn new(
         bindings: &Bindings,
         fork: Option<ForkPoint>,
@@ -146,7 +148,8 @@ impl Backend {
         })
     }
 
-    /// The real transfers of `token` from or to `holder` in the last `seconds`, all placed before any step's.
+    /// Returns the mined transfers of `token` from or to `holder` in the last `seconds` before the
+    /// fork. They are renumbered to sort before the transfers of any step.
     pub(super) fn transfers(
         &self,
         token: Address,
@@ -158,7 +161,7 @@ impl Backend {
         };
         // A token that the bindings deploy has no past.
         if self
-            .settle(|state| state.account(token))??
+            .with_state(|state| state.account(token))??
             .is_none_or(|account| account.is_empty_code_hash())
         {
             return Ok(TransferList::default());
@@ -176,8 +179,12 @@ impl Backend {
         Ok(list)
     }
 
-    /// What `work` gives on the true state. On a fork it may first run on placeholders.
-    pub(crate) fn settle<T>(&self, mut work: impl FnMut(&dyn State) -> T) -> Result<T, StateError> {
+    /// Runs `work` on the backend's state. On a fork it may first run on placeholders, while
+    /// missing state is fetched, so it must have no side effects.
+    pub(crate) fn with_state<T>(
+        &self,
+        mut work: impl FnMut(&dyn State) -> T,
+    ) -> Result<T, StateError> {
         let Some(fork) = &self.fork else {
             return Ok(work(&EmptyState));
         };
@@ -198,8 +205,8 @@ impl Backend {
         }
     }
 
-    /// Who has held `token` before the first step. If they are not listed yet, [`settle`](Self::settle) lists them and
-    /// runs its work again.
+    /// Returns who has held `token` before the first step. If the holders are not cached yet this
+    /// fails, and [`with_state`](Self::with_state) lists them and runs its work again.
     pub(super) fn holders(&self, token: Address) -> Result<Vec<Address>, String> {
         let known = self
             .past_holders
@@ -215,7 +222,7 @@ impl Backend {
     }
 }
 
-/// The real chain's later blocks are not this one's.
+/// A fork's state, which hides the hashes of the real chain's blocks after the fork point.
 struct Forked<'a> {
     past: &'a dyn State,
     first_block: u64,

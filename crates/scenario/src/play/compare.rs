@@ -1,4 +1,4 @@
-//! Holding what happened against what a step expects.
+//! Comparing what a step did with what it expects.
 
 use std::{cmp::Ordering, mem};
 
@@ -8,7 +8,7 @@ use chaintape_checks::{EvalContext, Part, Value};
 use chaintape_evm::OUT_OF_GAS;
 use num_bigint::BigInt;
 
-use super::{World, words::amount, world::Checkpoint};
+use super::{World, display::amount, world::Checkpoint};
 use crate::{
     Mismatch, Stop,
     model::{
@@ -17,7 +17,7 @@ use crate::{
     stop::Cause,
 };
 
-/// What is wrong, if anything.
+/// The result of one comparison, whose error is the mismatch.
 type Checked<T = ()> = Result<T, Box<Mismatch>>;
 
 fn mismatch(message: String, node: &chaintape_document::Node) -> Box<Mismatch> {
@@ -28,16 +28,16 @@ fn mismatch(message: String, node: &chaintape_document::Node) -> Box<Mismatch> {
     })
 }
 
-fn evaluate(operand: &Operand, moment: &EvalContext<'_>) -> Checked<Value> {
+fn evaluate(operand: &Operand, context: &EvalContext<'_>) -> Checked<Value> {
     operand
         .expression
-        .evaluate(moment)
+        .evaluate(context)
         .map_err(|cause| mismatch(format!("there is no value for {cause}"), &operand.node))
 }
 
 impl Comparison {
-    fn check(&self, subject: &str, actual: &Value, moment: &EvalContext<'_>) -> Checked {
-        let expected = evaluate(&self.expected, moment)?;
+    fn check(&self, subject: &str, actual: &Value, context: &EvalContext<'_>) -> Checked {
+        let expected = evaluate(&self.expected, context)?;
         let show = |value: &Value| amount(value, self.style.unit.as_ref());
         let gap = matches!(actual, Value::Int(_)).then(|| actual.number() - expected.number());
         let size = |number: &BigInt| BigInt::from(number.magnitude().clone());
@@ -52,11 +52,11 @@ impl Comparison {
             ),
             (Some(gap), None) => ((self.relation.holds)(gap.cmp(&BigInt::ZERO)), None),
             (Some(gap), Some(Tolerance::Absolute(most))) => {
-                let most = evaluate(most, moment)?;
+                let most = evaluate(most, context)?;
                 (size(gap) <= most.number(), Some(show(&most)))
             }
-            (Some(gap), Some(Tolerance::Share(share, text))) => (
-                size(gap) * 10u64.pow(18) <= share * size(&expected.number()),
+            (Some(gap), Some(Tolerance::Relative(fraction, text))) => (
+                size(gap) * 10u64.pow(18) <= fraction * size(&expected.number()),
                 Some(text.clone()),
             ),
         };
@@ -87,24 +87,24 @@ impl Comparison {
 }
 
 impl Expectation {
-    fn check(&self, moment: &EvalContext<'_>) -> Checked {
+    fn check(&self, context: &EvalContext<'_>) -> Checked {
         let text = self.subject.expression.text();
-        let now = evaluate(&self.subject, moment)?;
+        let now = evaluate(&self.subject, context)?;
         if !self.is_change {
-            return self.comparison.check(text, &now, moment);
+            return self.comparison.check(text, &now, context);
         }
-        let before = evaluate(&self.subject, &moment.rewound())?;
+        let before = evaluate(&self.subject, &context.rewound())?;
         self.comparison.check(
             &format!("the change of {text}"),
             &Value::Int(now.number() - before.number()),
-            moment,
+            context,
         )
     }
 }
 
 impl Field {
-    /// `whole` names the event or the error that has these values.
-    fn check(&self, whole: &str, values: &[Value], moment: &EvalContext<'_>) -> Checked {
+    /// Compares this field of `values`. `whole` names their event or error in the message.
+    fn check(&self, whole: &str, values: &[Value], context: &EvalContext<'_>) -> Checked {
         let all = Value::Items(values.into());
         let actual = self.path.iter().try_fold(&all, |value, place| {
             if let Value::Items(items) = value {
@@ -122,22 +122,23 @@ impl Field {
                     &self.comparison.expected.node,
                 )
             })?,
-            moment,
+            context,
         )
     }
 }
 
 impl ExpectedEvent {
-    /// Takes logs up to the first that fits.
+    /// Consumes logs up to the first that matches. If none does, the error has the mismatches of
+    /// the nearest one.
     fn check<'a>(
         &self,
         logs: &mut impl Iterator<Item = &'a Log>,
-        moment: &EvalContext<'_>,
+        context: &EvalContext<'_>,
     ) -> Result<(), Vec<Mismatch>> {
         let emitter = self
             .emitter
             .as_ref()
-            .map(|emitter| evaluate(emitter, moment))
+            .map(|emitter| evaluate(emitter, context))
             .transpose()
             .map_err(|mismatch| vec![*mismatch])?;
         let name = self.node.text().unwrap_or_default();
@@ -163,7 +164,7 @@ impl ExpectedEvent {
             let checks = shape
                 .fields
                 .iter()
-                .map(|field| field.check(name, &values, moment));
+                .map(|field| field.check(name, &values, context));
             match checks
                 .filter_map(|checked| Some(*checked.err()?))
                 .collect::<Vec<_>>()
@@ -185,11 +186,15 @@ impl ExpectedEvent {
     }
 }
 
-fn check_truth(message: impl Fn() -> String, check: &Operand, moment: &EvalContext<'_>) -> Checked {
-    if evaluate(check, moment)? == Value::Bool(true) {
+fn check_truth(
+    message: impl Fn() -> String,
+    check: &Operand,
+    context: &EvalContext<'_>,
+) -> Checked {
+    if evaluate(check, context)? == Value::Bool(true) {
         return Ok(());
     }
-    let details = check.expression.parts(moment).into_iter().map(
+    let details = check.expression.parts(context).into_iter().map(
         |Part {
              expression,
              before,
@@ -208,22 +213,25 @@ fn check_truth(message: impl Fn() -> String, check: &Operand, moment: &EvalConte
 }
 
 impl World {
-    /// Finds all that does not hold after a step. Assertions and invariants come with the outermost.
+    /// Checks every expectation of a step, and returns all mismatches together.
+    ///
+    /// `with_invariants` is set for a top-level step. It adds the invariants, and the failures of
+    /// assertions and checks on the step's transactions.
     pub(super) fn verify(
         &mut self,
         step: &Step,
-        mark: &Checkpoint,
-        frame: &[Value],
+        checkpoint: &Checkpoint,
+        locals: &[Value],
         with_invariants: bool,
     ) -> Result<(), Stop> {
-        let mut mismatches = self.look(Some(mark), frame, |moment| {
+        let mut mismatches = self.with_context(Some(checkpoint), locals, |context| {
             let mut found = Vec::new();
-            let mut logs = moment.logs.iter();
+            let mut logs = context.logs.iter();
             for event in &step.events {
                 let start = logs.clone();
-                if let Err(mut wrong) = event.check(&mut logs, moment) {
+                if let Err(mut wrong) = event.check(&mut logs, context) {
                     let decoder = self.decoder();
-                    wrong[0].details = moment
+                    wrong[0].details = context
                         .logs
                         .iter()
                         .take(50)
@@ -236,18 +244,19 @@ impl World {
             let expectations = step
                 .expectations
                 .iter()
-                .map(|expectation| expectation.check(moment));
+                .map(|expectation| expectation.check(context));
             let checks = step.checks.iter().map(|check| {
                 check_truth(
                     || format!("`{}` is false", check.expression.text()),
                     check,
-                    moment,
+                    context,
                 )
             });
-            // The set-up's variables come first in the frame of a scenario, but not in that of a random step.
+            // Invariants see only the set-up's variables, which the locals of a random step do not
+            // begin with.
             let shared = EvalContext {
-                variables: &self.shared,
-                ..*moment
+                variables: &self.setup_variables,
+                ..*context
             };
             let invariants = self.bindings.invariants.iter().filter(|_| with_invariants);
             let invariants = invariants.map(|(name, check)| {
@@ -266,7 +275,7 @@ impl World {
             found
         })?;
         if with_invariants {
-            mismatches.extend(mem::take(&mut self.objections));
+            mismatches.extend(mem::take(&mut self.check_failures));
         }
         if mismatches.is_empty() {
             Ok(())
@@ -275,20 +284,23 @@ impl World {
         }
     }
 
-    /// `actual` is the reason and the data of the revert, if there was one.
+    /// Compares a revert with the expected one. `actual` is its reason and data, or `None` if the
+    /// step succeeded.
     pub(super) fn compare_revert(
         &self,
         expected: &ExpectedRevert,
         actual: Option<(String, Option<Bytes>)>,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<(), Stop> {
         let wanted = expected.reason.as_ref();
-        // A proxy passes it on as a revert with no data.
+        // Inner frames count too, because a proxy turns running out of gas into a revert with no
+        // data.
         let frames = self
             .sent
             .last()
             .map_or(&[][..], |sent| sent.1.calls.frames());
-        // Too little gas says nothing of what a contract refuses, so it is expected only by name.
+        // Running out of gas does not show that a contract refuses the call, so it must be expected
+        // by name.
         let is_out_of_gas = frames
             .iter()
             .any(|frame| frame.error.as_deref() == Some(OUT_OF_GAS))
@@ -326,11 +338,11 @@ impl World {
                     .flat_map(|own| &own.body)
                     .map(Value::from)
                     .collect();
-                let wrong = self.look(None, frame, |moment| {
+                let wrong = self.with_context(None, locals, |context| {
                     Vec::from_iter(
                         fields
                             .iter()
-                            .filter_map(|field| field.check(&error.name, &values, moment).err()),
+                            .filter_map(|field| field.check(&error.name, &values, context).err()),
                     )
                 })?;
                 is_right |= wrong.is_empty();

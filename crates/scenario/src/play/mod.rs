@@ -1,13 +1,21 @@
 //! Running scenarios.
+//!
+//! A [`Backend`] is the state that a scenario starts from, and a [`World`] adds the changes of its
+//! steps. The bindings' set-up runs once for each batch of scenarios, and each scenario then plays
+//! on a clone of that world.
+//!
+//! Expressions find their variables by index in a list that is called `locals` throughout: what the
+//! set-up captured, the matrix row, what earlier steps captured, and then the current step's
+//! `caller` and `result`. An action starts a list of its own, with its caller and arguments.
 
 mod backend;
 mod compare;
-mod moves;
+mod display;
 mod perform;
 mod random;
+mod random_step;
 mod setup;
 mod shrink;
-mod words;
 mod world;
 
 use std::{num::NonZeroUsize, panic::resume_unwind, sync::Arc};
@@ -24,15 +32,15 @@ pub(crate) use self::{backend::Backend, world::World};
 /// How to run scenarios.
 #[derive(Debug, Clone, Default)]
 pub struct RunOptions {
-    /// What forks are of.
+    /// The chain that forked scenarios start from.
     pub history: Option<History>,
     /// Whether reports get a transcript.
     pub transcripts: bool,
-    /// In place of each random scenario's own.
+    /// A seed that replaces each random scenario's own.
     pub seed: Option<u64>,
-    /// With none, one thread.
+    /// How many threads play scenarios. The default is one.
     pub threads: Option<NonZeroUsize>,
-    /// Accept an assertion that none of the scenarios triggers.
+    /// Whether to accept an assertion that none of the scenarios triggers.
     pub allow_unexercised: bool,
 }
 
@@ -64,7 +72,8 @@ pub async fn run(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
     reports
 }
 
-/// The same for some of a run's scenarios, which leaves their [`checks`](Report::checks) for the caller to add up.
+/// Like [`run`], but for a part of a suite. The caller adds up the reports'
+/// [`checks`](Report::checks) to learn whether an assertion never ran.
 pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
     let threads = options.threads.map_or(1, NonZeroUsize::get);
     let cancel = CancellationToken::new();
@@ -73,20 +82,20 @@ pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Repor
         Arc::ptr_eq(&a.script.bindings, &b.script.bindings) && a.script.fork == b.script.fork
     });
     // A fork stays on one thread, so that it fetches each value once.
-    let shares = groups.flat_map(|group| {
+    let batches = groups.flat_map(|group| {
         group.chunks(
             group
                 .len()
                 .div_ceil(if group[0].is_forked() { 1 } else { threads }),
         )
     });
-    let start = |share: &[Scenario]| {
-        let share = share.to_vec();
+    let start = |batch: &[Scenario]| {
+        let batch = batch.to_vec();
         let options = options.clone();
         let cancel = cancel.clone();
         async move {
             let played =
-                tokio::task::spawn_blocking(move || play_all(&share, &options, cancel)).await;
+                tokio::task::spawn_blocking(move || play_all(&batch, &options, cancel)).await;
             played.unwrap_or_else(|error| {
                 error
                     .try_into_panic()
@@ -94,12 +103,13 @@ pub async fn run_part(scenarios: &[Scenario], options: &RunOptions) -> Vec<Repor
             })
         }
     };
-    stream::iter(shares.map(start).collect::<Vec<_>>())
+    stream::iter(batches.map(start).collect::<Vec<_>>())
         .buffered(threads)
         .concat()
         .await
 }
 
+/// Plays scenarios that have the same bindings and fork point, on one shared set-up.
 fn play_all(
     scenarios: &[Scenario],
     options: &RunOptions,
@@ -116,17 +126,16 @@ fn play_all(
     let play = |scenario: &Scenario| {
         let name = scenario.name.clone();
         let file = scenario.script.root.source.path.display().to_string();
-        let (reason, failure, found, gas_used, checks, transcript) = Default::default();
         let mut report = Report {
             name,
             file,
             outcome: Outcome::Passed,
-            reason,
-            failure,
-            found,
-            gas_used,
-            checks,
-            transcript,
+            reason: None,
+            failure: None,
+            found: None,
+            gas_used: 0,
+            checks: Vec::new(),
+            transcript: None,
         };
         match &start {
             Ok(world) => world
@@ -149,17 +158,17 @@ impl World {
     ) -> Result<(), Stop> {
         let script = &scenario.script;
         let mut transcript = String::new();
-        let mut frame = self.shared.clone();
+        let mut locals = self.setup_variables.clone();
         let row = scenario
             .case
             .iter()
-            .map(|(_, value)| self.value(value, &frame))
+            .map(|(_, value)| self.value(value, &locals))
             .collect::<Result<Vec<_>, _>>()?;
-        frame.extend(row);
+        locals.extend(row);
         let start = self.begin();
         report.checks.clone_from(&self.runs);
         for (index, step) in script.steps.iter().enumerate() {
-            let outcome = self.take(step, &mut frame, true);
+            let outcome = self.run_step(step, &mut locals, true);
             report.checks.clone_from(&self.runs);
             report.gas_used += self.sent.iter().map(|sent| sent.1.gas_used()).sum::<u64>();
             outcome.map_err(|stop| {
@@ -173,7 +182,7 @@ impl World {
                 transcript += &self.transcribe(index + 1, step);
             }
         }
-        for (&place, reason) in self.stopped.iter().rev() {
+        for (&place, reason) in self.reverted_checks.iter().rev() {
             if Runs::any_unexercised(&report.checks[place..=place]) {
                 let name = report.checks.remove(place).count.name;
                 let note =
@@ -189,33 +198,33 @@ impl World {
         }
         if let Some(ending) = &script.ending {
             self.sent.clear();
-            let frame = [
-                &frame[..],
+            let locals = [
+                &locals[..],
                 &[chaintape_checks::Value::Address(self.addresses[0])],
             ]
             .concat();
-            // With no step, nothing else would look at the invariants.
-            self.verify(ending, &start, &frame, script.steps.is_empty())
+            // Invariants are checked after each step, so with no steps they must be checked here.
+            self.verify(ending, &start, &locals, script.steps.is_empty())
                 .map_err(|stop| self.explain(stop, ending, "At the end"))?;
         }
-        // Always on a fork, so that a recording holds what a transcript reads.
+        // A fork reads the final state even with no transcript, so that a cassette recorded without
+        // one can replay with one.
         if options.transcripts || scenario.is_forked() {
             transcript += &self.all_state()?;
         }
         report.transcript = options.transcripts.then_some(transcript);
         match &script.random {
-            Some(random) => return random::explore(&self, scenario, random, options, report),
+            Some(random) => return random::fuzz(&self, scenario, random, options, report),
             None if script.steps.is_empty() && script.ending.is_none() => {
-                (report.outcome, report.reason) = (
-                    Outcome::NothingChecked,
-                    Some("it has no steps and expects nothing".into()),
-                );
+                report.outcome = Outcome::NothingChecked;
+                report.reason = Some("it has no steps and expects nothing".into());
             }
             None => {}
         }
         self.refuse_absent_selectors(options)
     }
 
+    /// Fails as invalid if part of an assertion or a check could run on none of its transactions.
     fn refuse_absent_selectors(&self, options: &RunOptions) -> Result<(), Stop> {
         let nodes = self
             .bindings
@@ -223,11 +232,12 @@ impl World {
             .iter()
             .map(|own| &own.node)
             .chain(self.bindings.checks.iter().map(|own| &own.node));
-        let mut refusals = nodes
-            .zip(&self.refusals)
+        let mut absent_selectors = nodes
+            .zip(&self.absent_selectors)
             .filter(|_| !options.allow_unexercised);
-        let first =
-            refusals.find_map(|(node, refusals)| Some(node.error(refusals.as_ref()?.first()?)));
+        let first = absent_selectors.find_map(|(node, absent_selectors)| {
+            Some(node.error(absent_selectors.as_ref()?.first()?))
+        });
         first.map_or(Ok(()), |mistake| Err(Stop(Cause::Invalid(mistake))))
     }
 }

@@ -1,4 +1,4 @@
-//! Doing what a step says.
+//! Executing a step: its changes to the chain, its operation, and then its expectations.
 
 use alloy_primitives::{Address, U256};
 use chaintape_checks::{NewCode, Value};
@@ -15,43 +15,46 @@ use crate::{
 };
 
 impl World {
-    /// Takes an outermost step. What it captures is added to `frame`.
-    pub(super) fn take(
+    /// Runs a top-level step, and appends what it captures to `locals`.
+    pub(super) fn run_step(
         &mut self,
         step: &Step,
-        frame: &mut Vec<Value>,
+        locals: &mut Vec<Value>,
         with_invariants: bool,
     ) -> Result<(), Stop> {
         if self.backend.cancel.is_cancelled() {
             return Err(Stop::incomplete("it was stopped"));
         }
         self.sent.clear();
-        self.perform(step, frame, None, with_invariants).map(drop)
+        self.perform(step, locals, None, with_invariants).map(drop)
     }
 
+    /// Runs a step at any depth, and returns its result. `inherited` is the enclosing action's
+    /// caller.
     fn perform(
         &mut self,
         step: &Step,
-        frame: &mut Vec<Value>,
+        locals: &mut Vec<Value>,
         inherited: Option<Address>,
         with_invariants: bool,
     ) -> Result<Option<Value>, Stop> {
-        let mark = self.begin();
-        let outside = frame.len();
-        let outcome = self.within(step, &mark, frame, inherited, with_invariants);
-        self.end(&mark);
-        frame.truncate(outside);
+        let checkpoint = self.begin();
+        let outside = locals.len();
+        let outcome = self.perform_body(step, &checkpoint, locals, inherited, with_invariants);
+        self.end(&checkpoint);
+        locals.truncate(outside);
         let (result, captured) = outcome?;
-        frame.extend(captured);
+        locals.extend(captured);
         Ok(result)
     }
 
-    /// The step's result, and what it captures.
-    fn within(
+    /// Runs a step after its checkpoint is taken. Returns its result, and the values that it
+    /// captures.
+    fn perform_body(
         &mut self,
         step: &Step,
-        mark: &Checkpoint,
-        frame: &mut Vec<Value>,
+        checkpoint: &Checkpoint,
+        locals: &mut Vec<Value>,
         inherited: Option<Address>,
         with_invariants: bool,
     ) -> Result<(Option<Value>, Vec<Value>), Stop> {
@@ -59,26 +62,26 @@ impl World {
             &step.caller,
             step.action().and_then(|action| action.caller.as_ref()),
         ) {
-            (Some(caller), _) => self.address(caller, frame)?,
+            (Some(caller), _) => self.address(caller, locals)?,
             (None, Some(usual)) => self.address(usual, &[])?,
             (None, None) => inherited.unwrap_or(self.addresses[0]),
         };
-        frame.push(Value::Address(caller));
-        let mut result = self.round(step, caller, frame)?;
+        locals.push(Value::Address(caller));
+        let mut result = self.perform_once(step, caller, locals)?;
         for _ in 1..step.rounds {
             self.verify(
                 &Step::new(step.node.clone(), None, Operation::Nothing),
-                mark,
-                frame,
+                checkpoint,
+                locals,
                 with_invariants,
             )?;
-            result = self.round(step, caller, frame)?;
+            result = self.perform_once(step, caller, locals)?;
         }
-        frame.extend(result.clone());
-        self.verify(step, mark, frame, with_invariants)?;
+        locals.extend(result.clone());
+        self.verify(step, checkpoint, locals, with_invariants)?;
         let capture = |operand: &Operand| {
-            self.look(Some(mark), frame, |moment| {
-                operand.expression.evaluate(moment)
+            self.with_context(Some(checkpoint), locals, |context| {
+                operand.expression.evaluate(context)
             })?
             .map_err(|cause| Stop::at(&operand.node, cause.into()))
         };
@@ -91,39 +94,48 @@ impl World {
         ))
     }
 
-    fn round(
+    /// Runs one repetition of a step, and compares its revert with the expected one.
+    fn perform_once(
         &mut self,
         step: &Step,
         caller: Address,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<Option<Value>, Stop> {
         step.clock
             .iter()
-            .try_for_each(|(clock, amount)| self.move_clock(*clock, amount, frame))?;
+            .try_for_each(|(clock, amount)| self.move_clock(*clock, amount, locals))?;
         step.deals
             .iter()
-            .try_for_each(|deal| self.give(deal, frame))?;
+            .try_for_each(|deal| self.give(deal, locals))?;
         step.stores
             .iter()
-            .try_for_each(|(place, value)| self.store(place, value, frame))?;
-        match (self.operation(&step.operation, caller, frame), &step.revert) {
+            .try_for_each(|(place, value)| self.store(place, value, locals))?;
+        match (
+            self.operation(&step.operation, caller, locals),
+            &step.revert,
+        ) {
             (Ok(result), None) => Ok(result),
             (Ok(_), Some(expected)) if expected.is_optional => Ok(None),
-            (Ok(_), Some(expected)) => self.compare_revert(expected, None, frame).map(|()| None),
+            (Ok(_), Some(expected)) => self.compare_revert(expected, None, locals).map(|()| None),
             (Err(Stop(Cause::Reverted(reason, data))), Some(expected)) => {
                 if expected.is_optional {
-                    self.note_stop(&reason, data.as_ref().is_none_or(|data| data.is_empty()))?;
+                    self.note_allowed_revert(
+                        &reason,
+                        data.as_ref().is_none_or(|data| data.is_empty()),
+                    )?;
                 }
-                self.compare_revert(expected, Some((reason, data)), frame)
+                self.compare_revert(expected, Some((reason, data)), locals)
                     .map(|()| None)
             }
             (Err(stop), _) => Err(stop),
         }
     }
 
-    /// Takes the revert of a step that may revert.
-    fn note_stop(&mut self, reason: &str, is_bare: bool) -> Result<(), Stop> {
-        // Code that lacks the function reverts so, and so does a proxy whose call runs out of gas.
+    /// Accepts the revert of a step with `mayRevert`, and records the checks whose contracts it
+    /// reached.
+    fn note_allowed_revert(&mut self, reason: &str, is_bare: bool) -> Result<(), Stop> {
+        // A missing function also reverts with no data, as does a proxy whose call runs out of gas.
+        // Neither shows that a patch stops the transaction.
         if is_bare {
             return Err(format!(
                 "it has ended with no message or error ({reason}), which `mayRevert` does not take for a refusal"
@@ -140,23 +152,23 @@ impl World {
             })
         };
         let reached = self
-            .assertions
+            .checks
             .iter()
             .enumerate()
             .filter(|(_, check)| is_reached(check.contract()));
-        self.stopped.extend(Vec::from_iter(
+        self.reverted_checks.extend(Vec::from_iter(
             reached.map(|(place, _)| (place, reason.into())),
         ));
         Ok(())
     }
 
-    fn store(&mut self, place: &Operand, value: &Operand, frame: &[Value]) -> Result<(), Stop> {
-        let value = self.value(value, frame)?;
-        let write = self.look(None, frame, |moment| {
-            place.expression.assign(moment, &value)
+    fn store(&mut self, place: &Operand, value: &Operand, locals: &[Value]) -> Result<(), Stop> {
+        let value = self.value(value, locals)?;
+        let write = self.with_context(None, locals, |context| {
+            place.expression.assign(context, &value)
         })?;
         let (contract, slot, word) = write.map_err(|cause| Stop::at(&place.node, cause.into()))?;
-        let changes = self.read(|state| {
+        let changes = self.with_state(|state| {
             let mut changes = Overlay::default();
             changes
                 .set_storage(state, contract, slot, word)
@@ -166,8 +178,13 @@ impl World {
         Ok(())
     }
 
-    fn move_clock(&mut self, clock: Clock, operand: &Operand, frame: &[Value]) -> Result<(), Stop> {
-        let amount = self.amount(Some(operand), frame)?;
+    fn move_clock(
+        &mut self,
+        clock: Clock,
+        operand: &Operand,
+        locals: &[Value],
+    ) -> Result<(), Stop> {
+        let amount = self.amount(Some(operand), locals)?;
         let block = &mut self.rules.block;
         let (field, then) = match clock {
             Clock::Time => (&mut block.timestamp, Some(amount)),
@@ -186,21 +203,21 @@ impl World {
         Ok(())
     }
 
-    pub(super) fn give(&mut self, deal: &Deal, frame: &[Value]) -> Result<(), Stop> {
-        let holder = self.address(&deal.holder, frame)?;
-        let amount = self.amount(Some(&deal.amount), frame)?;
+    pub(super) fn give(&mut self, deal: &Deal, locals: &[Value]) -> Result<(), Stop> {
+        let holder = self.address(&deal.holder, locals)?;
+        let amount = self.amount(Some(&deal.amount), locals)?;
         let changes = match &deal.token {
             Some(operand) => {
-                let token = self.address(operand, frame)?;
-                self.named.push(Holding {
+                let token = self.address(operand, locals)?;
+                self.holdings.push(Holding {
                     token,
                     holder,
                     is_logged: false,
                 });
-                self.read(|state| give_tokens(&self.rules, state, token, holder, amount))?
+                self.with_state(|state| give_tokens(&self.rules, state, token, holder, amount))?
                     .map_err(|cause| Stop::at(&operand.node, cause.to_string()))?
             }
-            None => self.read(|state| {
+            None => self.with_state(|state| {
                 let mut changes = Overlay::default();
                 changes.give_ether(state, holder, amount).map(|()| changes)
             })??,
@@ -213,13 +230,13 @@ impl World {
         &mut self,
         operation: &Operation,
         caller: Address,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<Option<Value>, Stop> {
         match operation {
             Operation::Nothing => Ok(None),
             Operation::Deploy(contracts) => {
                 for (name, interface, contract) in contracts {
-                    let address = self.place(contract, caller, frame)?;
+                    let address = self.deploy_or_locate(contract, caller, locals)?;
                     self.addresses.push(address);
                     self.deployed.push(name.text().unwrap_or_default().into());
                     self.new_abis
@@ -229,16 +246,16 @@ impl World {
             }
             Operation::Upgrade(contracts) => {
                 for (target, interface, creation) in contracts {
-                    let code = NewCode::constructed(self.creation_code(creation, frame)?);
-                    let address = self.replace_code(target, &code, frame)?;
+                    let code = NewCode::constructed(self.creation_code(creation, locals)?);
+                    let address = self.replace_code(target, &code, locals)?;
                     self.new_abis
                         .extend(interface.iter().map(|own| (address, own.abi.clone())));
                 }
                 Ok(None)
             }
             Operation::Original => self.send_original().map(|_| None),
-            Operation::Send(payload, payment) => self.call(payload, payment, caller, frame),
-            Operation::Action(action, arguments) => self.act(action, arguments, caller, frame),
+            Operation::Send(payload, payment) => self.call(payload, payment, caller, locals),
+            Operation::Action(action, arguments) => self.act(action, arguments, caller, locals),
         }
     }
 
@@ -247,16 +264,16 @@ impl World {
         payload: &Payload,
         payment: &Payment,
         from: Address,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<Option<Value>, Stop> {
-        let value = self.amount(payment.value.as_ref(), frame)?;
+        let value = self.amount(payment.value.as_ref(), locals)?;
         let gas = payment.gas;
         match payload {
             Payload::Raw(to, data) => {
-                let to = to.as_ref().map(|to| self.address(to, frame)).transpose()?;
+                let to = to.as_ref().map(|to| self.address(to, locals)).transpose()?;
                 let data = match data {
                     Data::Hex(bytes) => bytes.clone(),
-                    Data::Computed(operand) => self.value(operand, frame)?.bytes(),
+                    Data::Computed(operand) => self.value(operand, locals)?.bytes(),
                 };
                 self.send(&LocalTransaction {
                     from,
@@ -269,9 +286,10 @@ impl World {
             }
             Payload::Call(node, invocation) => {
                 let (to, data) = self
-                    .look(None, frame, |moment| invocation.encode(moment))?
+                    .with_context(None, locals, |context| invocation.encode(context))?
                     .map_err(|cause| Stop::at(node, cause.into()))?;
-                // The EVM would let such a call succeed.
+                // The EVM lets a call to an account with no code succeed, which would hide a wrong
+                // address.
                 if !self.has_code(to)? {
                     return Err(Stop::at(
                         node,
@@ -304,27 +322,27 @@ impl World {
         caller: Address,
         outer: &[Value],
     ) -> Result<Option<Value>, Stop> {
-        let mut frame = vec![Value::Address(caller)];
+        let mut locals = vec![Value::Address(caller)];
         for (parameter, argument) in action.parameters.iter().zip(arguments) {
             let given = argument.as_ref().map(|argument| (argument, outer));
             let (operand, variables) = given
                 .or(parameter
                     .default
                     .as_ref()
-                    .map(|default| (default, &frame[..])))
+                    .map(|default| (default, &locals[..])))
                 .ok_or_else(|| format!("`{}` has no value", parameter.name))?;
             let value = self.value(operand, variables)?;
             value.to_abi(&parameter.kind).map_err(|cause| {
                 Stop::at(&operand.node, format!("`{}`: {cause}", parameter.name))
             })?;
-            frame.push(value);
+            locals.push(value);
         }
         match &action.body {
             Body::Code(handler) => {
-                (handler.work)(&mut Session { host: self, caller }, &frame[1..]).map(|()| None)
+                (handler.work)(&mut Session { host: self, caller }, &locals[1..]).map(|()| None)
             }
             Body::Steps(steps) => steps.iter().try_fold(None, |earlier, step| {
-                let result = self.perform(step, &mut frame, Some(caller), false)?;
+                let result = self.perform(step, &mut locals, Some(caller), false)?;
                 Ok(if matches!(step.operation, Operation::Nothing) {
                     earlier
                 } else {

@@ -1,4 +1,9 @@
-//! Seeded random sequences of the bound actions.
+//! Invariant fuzzing: seeded random sequences of the bindings' actions.
+//!
+//! Each run starts from the state after the scenario's own steps. A step draws an action, a caller
+//! and arguments, whose bounds are evaluated on the current state. A step that reverts is
+//! discarded. The first that breaks an expectation, an invariant or a check ends the search, and
+//! its sequence is shrunk.
 
 use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
@@ -11,7 +16,7 @@ use num_bigint::{BigInt, Sign};
 
 use super::{
     World,
-    moves::{Effect, Move},
+    random_step::{Effect, RandomStep},
     shrink,
 };
 use crate::{
@@ -21,16 +26,17 @@ use crate::{
 };
 
 /// A million tokens of 18 decimals: the largest number drawn for a parameter with no `max`.
-const USUAL_MOST: u128 = 10u128.pow(24);
+const DEFAULT_MAX: u128 = 10u128.pow(24);
 
 impl World {
-    /// The numbers that a parameter may be drawn from. `frame` has the caller and the arguments before it.
+    /// Returns the range that a parameter is drawn from. `locals` has the caller and the earlier
+    /// arguments.
     fn range(
         &self,
         parameter: &Parameter,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<RangeInclusive<BigInt>, Stop> {
-        let usual = |bits: usize| ((BigInt::from(1) << bits) - 1u8).min(USUAL_MOST.into());
+        let usual = |bits: usize| ((BigInt::from(1) << bits) - 1u8).min(DEFAULT_MAX.into());
         let (least, most) = match parameter.kind {
             DynSolType::Int(bits) => (-usual(bits - 1), usual(bits - 1)),
             DynSolType::Uint(bits) => (BigInt::ZERO, usual(bits)),
@@ -38,14 +44,14 @@ impl World {
         };
         let bound = |operand: &Option<Operand>, usual| {
             operand.as_ref().map_or(Ok(usual), |bound| {
-                self.value(bound, frame).map(|value| value.number())
+                self.value(bound, locals).map(|value| value.number())
             })
         };
         Ok(bound(&parameter.min, least)?..=bound(&parameter.max, most)?)
     }
 
-    /// `None` if a parameter's range is empty now.
-    fn draw(&self, random: &Random, rng: &mut Rng) -> Result<Option<Move>, Stop> {
+    /// Draws the next step, or returns `None` if a parameter's range is empty on the current state.
+    fn draw(&self, random: &Random, rng: &mut Rng) -> Result<Option<RandomStep>, Stop> {
         let actor =
             |rng: &mut Rng| self.addresses[random.callers[rng.usize(..random.callers.len())]];
         let action = random.actions[rng.usize(..random.actions.len())].clone();
@@ -53,33 +59,34 @@ impl World {
             .caller
             .as_ref()
             .map_or_else(|| Ok(actor(rng)), |usual| self.address(usual, &[]))?;
-        let mut frame = vec![Value::Address(caller)];
+        let mut locals = vec![Value::Address(caller)];
         for parameter in &action.parameters {
             let value = match (
                 rng.choice(&parameter.choices).or(parameter.fixed()),
                 &parameter.kind,
             ) {
-                (Some(operand), _) => self.value(operand, &frame)?,
+                (Some(operand), _) => self.value(operand, &locals)?,
                 (None, DynSolType::Address) => Value::Address(actor(rng)),
                 (None, DynSolType::Bool) => Value::Bool(rng.bool()),
-                (None, _) => match self.range(parameter, &frame)? {
+                (None, _) => match self.range(parameter, &locals)? {
                     range if range.is_empty() => return Ok(None),
                     range => Value::Int(number_in(&range, rng)),
                 },
             };
-            frame.push(value);
+            locals.push(value);
         }
-        self.fit(Move {
+        self.clamp_arguments(RandomStep {
             action,
             caller,
-            arguments: frame.split_off(1),
+            arguments: locals.split_off(1),
             maximal: Vec::new(),
         })
     }
 
-    /// The nearest move that could have been drawn now, if there is one.
-    pub(super) fn fit(&self, chosen: Move) -> Result<Option<Move>, Stop> {
-        let mut frame = vec![Value::Address(chosen.caller)];
+    /// Clamps a step's numbers into their ranges on the current state. Returns `None` if a range is
+    /// empty.
+    pub(super) fn clamp_arguments(&self, chosen: RandomStep) -> Result<Option<RandomStep>, Stop> {
+        let mut locals = vec![Value::Address(chosen.caller)];
         let mut maximal = Vec::new();
         for (place, (parameter, mut value)) in chosen
             .action
@@ -89,7 +96,7 @@ impl World {
             .enumerate()
         {
             if let (Value::Int(number), true) = (&mut value, parameter.is_ranged()) {
-                let (least, most) = self.range(parameter, &frame)?.into_inner();
+                let (least, most) = self.range(parameter, &locals)?.into_inner();
                 if least > most {
                     return Ok(None);
                 }
@@ -101,16 +108,21 @@ impl World {
                     least.max(number.clone())
                 };
             }
-            frame.push(value);
+            locals.push(value);
         }
-        Ok(Some(Move {
-            arguments: frame.split_off(1),
+        Ok(Some(RandomStep {
+            arguments: locals.split_off(1),
             maximal,
             ..chosen
         }))
     }
 
-    pub(super) fn make(&mut self, chosen: &Move, at: &Node) -> Result<Effect, Stop> {
+    /// Runs a random step, and undoes it if it reverts.
+    pub(super) fn run_random_step(
+        &mut self,
+        chosen: &RandomStep,
+        at: &Node,
+    ) -> Result<Effect, Stop> {
         let operand = |value: &Value, of| Operand {
             node: at.clone(),
             expression: Expression::constant(value.clone(), of),
@@ -127,20 +139,21 @@ impl World {
             Operation::Action(chosen.action.clone(), arguments.collect()),
         );
         let before = self.clone();
-        match self.take(&step, &mut Vec::new(), true) {
-            Ok(()) => Ok(Effect::Held),
-            // An earlier call of the action may have failed an assertion.
+        match self.run_step(&step, &mut Vec::new(), true) {
+            Ok(()) => Ok(Effect::Passed),
+            // A revert does not excuse an assertion that failed on an earlier call of the same
+            // action.
             Err(Stop(Cause::Reverted(..) | Cause::Unaffordable(_)))
-                if self.objections.is_empty() =>
+                if self.check_failures.is_empty() =>
             {
                 *self = before;
-                Ok(Effect::Dropped)
+                Ok(Effect::Discarded)
             }
             Err(
                 stop @ Stop(Cause::Mismatches(_) | Cause::Reverted(..) | Cause::Unaffordable(_)),
             ) => {
-                step.node = self.written(chosen, at);
-                Ok(Effect::Broke(self.explain(
+                step.node = self.to_step_node(chosen, at);
+                Ok(Effect::Failed(self.explain(
                     stop,
                     &step,
                     "The last random step",
@@ -150,8 +163,8 @@ impl World {
         }
     }
 
-    /// The move as a step of a file.
-    pub(super) fn written(&self, chosen: &Move, at: &Node) -> Node {
+    /// Returns the step as it would be written in a scenario file.
+    pub(super) fn to_step_node(&self, chosen: &RandomStep, at: &Node) -> Node {
         let decoder = self.decoder();
         let text = |text: &str| at.with(Content::Text(text.into()));
         let value = |value: &Value| match value {
@@ -173,7 +186,7 @@ impl World {
 }
 
 impl Parameter {
-    /// Its default, unless it has a range to be drawn from.
+    /// Returns the parameter's default, unless it has a range to be drawn from.
     fn fixed(&self) -> Option<&Operand> {
         self.default
             .as_ref()
@@ -185,7 +198,8 @@ impl Parameter {
     }
 }
 
-/// Often an end, and otherwise spread evenly either over the numbers or over their lengths.
+/// Draws a number: often an end of the range, and otherwise uniform either in value or in bit
+/// length.
 fn number_in(range: &RangeInclusive<BigInt>, rng: &mut Rng) -> BigInt {
     let width: BigInt = range.end() - range.start() + 1;
     let bytes: Vec<_> = (0..width.bits() / 8 + 9).map(|_| rng.u8(..)).collect();
@@ -198,8 +212,8 @@ fn number_in(range: &RangeInclusive<BigInt>, rng: &mut Rng) -> BigInt {
     }
 }
 
-/// Plays each sequence from `start`, and shrinks the first that fails.
-pub(super) fn explore(
+/// Plays each random sequence from `start`, and shrinks the first that fails.
+pub(super) fn fuzz(
     start: &World,
     scenario: &Scenario,
     random: &Random,
@@ -210,55 +224,56 @@ pub(super) fn explore(
     let mut rng = Rng::with_seed(seed);
     let mut start = start.clone();
     start.freeze();
-    let mut held: BTreeMap<_, u64> = random
+    let mut successes: BTreeMap<_, u64> = random
         .actions
         .iter()
         .map(|action| (action.name.as_str(), 0))
         .collect();
     start.runs = start
-        .assertions
+        .checks
         .iter()
         .map(|assertion| assertion.runs())
         .collect();
     for run in 1..=random.runs {
         let mut world = start.clone();
-        let mut moves = Vec::new();
+        let mut sequence = Vec::new();
         for _ in 0..random.steps {
             let Some(chosen) = world.draw(random, &mut rng)? else {
                 continue;
             };
-            match world.make(&chosen, &random.node)? {
-                Effect::Dropped => {}
-                Effect::Held => {
-                    held.get_mut(&*chosen.action.name)
+            match world.run_random_step(&chosen, &random.node)? {
+                Effect::Discarded => {}
+                Effect::Passed => {
+                    successes
+                        .get_mut(&*chosen.action.name)
                         .into_iter()
                         .for_each(|times| *times += 1);
-                    moves.push(chosen);
+                    sequence.push(chosen);
                 }
-                Effect::Broke(stop) => {
-                    moves.push(chosen);
-                    let length = moves.len();
-                    let (moves, stop) = shrink::shrink(&start, moves, stop, &random.node)?;
-                    let shrunk = count(moves.len(), "step");
+                Effect::Failed(stop) => {
+                    sequence.push(chosen);
+                    let length = sequence.len();
+                    let (sequence, stop) = shrink::shrink(&start, sequence, stop, &random.node)?;
+                    let shrunk = count(sequence.len(), "step");
                     report.reason = Some(format!(
                         "Random run {run} of seed {seed} failed after {}, which were shrunk to {shrunk}.",
                         count(length, "step")
                     ));
-                    report.found = Some(shrink::write_out(&start, scenario, &moves, &random.node));
+                    report.found =
+                        Some(shrink::write_out(&start, scenario, &sequence, &random.node));
                     return Err(stop);
                 }
             }
         }
         Runs::add_all(&mut report.checks, &world.runs);
-        start.refusals = world.refusals;
+        start.absent_selectors = world.absent_selectors;
     }
-    let (total, idle): (u64, Vec<_>) = (
-        held.values().sum(),
-        held.iter()
-            .filter(|(_, times)| **times == 0)
-            .map(|(name, _)| *name)
-            .collect(),
-    );
+    let total: u64 = successes.values().sum();
+    let idle: Vec<_> = successes
+        .iter()
+        .filter(|(_, times)| **times == 0)
+        .map(|(name, _)| *name)
+        .collect();
     let idle = if idle.is_empty() {
         String::new()
     } else {
@@ -270,7 +285,7 @@ pub(super) fn explore(
         || random
             .actions
             .iter()
-            .any(|action| action.expects() && held[action.name.as_str()] > 0);
+            .any(|action| action.expects() && successes[action.name.as_str()] > 0);
     let unchecked = if has_checked {
         ""
     } else {

@@ -24,38 +24,38 @@ impl World {
         for deal in &bindings.ether {
             world
                 .give(deal, &[])
-                .map_err(|stop| world.blame(stop, &deal.amount.node))?;
+                .map_err(|stop| world.bindings_error(stop, &deal.amount.node))?;
         }
         for (name, contract) in &bindings.contracts {
             let address = world
-                .place(contract, world.addresses[0], &[])
-                .map_err(|stop| world.blame(stop, name))?;
+                .deploy_or_locate(contract, world.addresses[0], &[])
+                .map_err(|stop| world.bindings_error(stop, name))?;
             world.addresses.push(address);
             world.sent.clear();
         }
         for (target, code) in &bindings.overrides {
             world
                 .replace_code(target, code, &[])
-                .map_err(|stop| world.blame(stop, &target.node))?;
+                .map_err(|stop| world.bindings_error(stop, &target.node))?;
         }
         for deal in &bindings.tokens {
             world
                 .give(deal, &[])
-                .map_err(|stop| world.blame(stop, &deal.amount.node))?;
+                .map_err(|stop| world.bindings_error(stop, &deal.amount.node))?;
         }
-        let mut frame = Vec::new();
+        let mut locals = Vec::new();
         for (index, step) in bindings.setup.iter().enumerate() {
-            let outcome = world.take(step, &mut frame, false);
+            let outcome = world.run_step(step, &mut locals, false);
             outcome.map_err(|stop| {
                 world.explain(stop, step, &format!("Step {} of the set-up", index + 1))
             })?;
         }
-        world.shared = frame;
-        let mut assertions = Vec::<Box<dyn Check>>::new();
+        world.setup_variables = locals;
+        let mut checks = Vec::<Box<dyn Check>>::new();
         let adopter = |binding: &AssertionBinding| {
             world
-                .address(&binding.adopter, &world.shared)
-                .map_err(|stop| world.blame(stop, &binding.node))
+                .address(&binding.adopter, &world.setup_variables)
+                .map_err(|stop| world.bindings_error(stop, &binding.node))
         };
         let adopters = bindings
             .assertions
@@ -64,7 +64,8 @@ impl World {
             .collect::<Result<Vec<_>, _>>()?;
         for (binding, &adopter) in bindings.assertions.iter().zip(&adopters) {
             let load = || {
-                let creation_code = world.creation_code(&binding.creation, &world.shared)?;
+                let creation_code =
+                    world.creation_code(&binding.creation, &world.setup_variables)?;
                 let abi = binding.creation.artifact.abi.clone();
                 let config = AssertionConfig {
                     creation_code,
@@ -79,38 +80,37 @@ impl World {
                     .map_err(|error| error.to_string())?;
                 Ok((adopter, assertion))
             };
-            let (adopter, assertion) = load().map_err(|stop| world.blame(stop, &binding.node))?;
-            assertions.push(Box::new(Adopted(adopter, assertion)));
+            let (adopter, assertion) =
+                load().map_err(|stop| world.bindings_error(stop, &binding.node))?;
+            checks.push(Box::new(Adopted(adopter, assertion)));
         }
         for check in &bindings.checks {
             let expression = check
                 .expression
                 .clone()
-                .given(world.addresses.clone(), world.shared.clone());
-            assertions.push(Box::new(Invariant(
+                .given(world.addresses.clone(), world.setup_variables.clone());
+            checks.push(Box::new(Invariant(
                 expression.contract().unwrap_or_default(),
                 expression,
             )));
         }
-        for ((token, adopter), seconds) in token_windows(&assertions) {
+        for ((token, adopter), seconds) in token_windows(&checks) {
             world.flows.add(
                 token,
                 adopter,
                 world.backend.transfers(token, adopter, seconds)?,
             );
         }
-        world.runs = assertions
-            .iter()
-            .map(|assertion| assertion.runs())
-            .collect();
-        world.refusals = vec![None; assertions.len()];
-        world.assertions = Rc::new(assertions);
+        world.runs = checks.iter().map(|assertion| assertion.runs()).collect();
+        world.absent_selectors = vec![None; checks.len()];
+        world.checks = Rc::new(checks);
         world.freeze();
         Ok(world)
     }
 
-    /// What went wrong here is a mistake in the bindings, unless state was missing.
-    fn blame(&self, stop: Stop, node: &Node) -> Stop {
+    /// Turns a failure during set-up into a mistake in the bindings at `node`, unless state could
+    /// not be fetched.
+    fn bindings_error(&self, stop: Stop, node: &Node) -> Stop {
         match stop.0 {
             Cause::Incomplete(_) => stop,
             Cause::Reverted(reason, _) => Stop(Cause::Invalid(
@@ -125,29 +125,30 @@ impl World {
     pub(super) fn creation_code(
         &self,
         creation: &Creation,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<Bytes, Stop> {
         let arguments = creation
             .arguments
             .iter()
-            .map(|(operand, kind)| Ok(self.value(operand, frame)?.to_abi(kind)?));
+            .map(|(operand, kind)| Ok(self.value(operand, locals)?.to_abi(kind)?));
         let arguments = DynSolValue::Tuple(arguments.collect::<Result<_, Stop>>()?);
         let mut code = creation.artifact.bytecode.to_vec();
         for (link, address) in &creation.libraries {
-            link.fill(&mut code, self.address(address, frame)?);
+            link.fill(&mut code, self.address(address, locals)?);
         }
         Ok([code, arguments.abi_encode_params()].concat().into())
     }
 
-    /// `deployer` is the sender, unless the contract names one.
-    pub(super) fn place(
+    /// Deploys a contract, or checks that an existing one has code, and returns its address.
+    /// `deployer` sends the creation unless the contract names a sender.
+    pub(super) fn deploy_or_locate(
         &mut self,
         contract: &Contract,
         deployer: Address,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<Address, Stop> {
         let address = match contract {
-            Contract::At(address) => self.address(address, frame)?,
+            Contract::At(address) => self.address(address, locals)?,
             Contract::Deployed {
                 creation,
                 from,
@@ -155,9 +156,9 @@ impl World {
             } => {
                 let from = from
                     .as_ref()
-                    .map_or(Ok(deployer), |from| self.address(from, frame))?;
-                let data = self.creation_code(creation, frame)?;
-                let value = self.amount(value.as_deref(), frame)?;
+                    .map_or(Ok(deployer), |from| self.address(from, locals))?;
+                let data = self.creation_code(creation, locals)?;
+                let value = self.amount(value.as_deref(), locals)?;
                 self.send(&LocalTransaction {
                     from,
                     to: None,
@@ -182,21 +183,21 @@ impl World {
         }
     }
 
-    /// Gives a contract other code, and leaves its storage.
+    /// Replaces a contract's code, and keeps its storage.
     pub(super) fn replace_code(
         &mut self,
         target: &Operand,
         code: &NewCode,
-        frame: &[Value],
+        locals: &[Value],
     ) -> Result<Address, Stop> {
-        let address = self.address(target, frame)?;
+        let address = self.address(target, locals)?;
         if !self.has_code(address)? {
             return Err(Stop::at(
                 &target.node,
                 format!("there is no code at {address:#x} to replace"),
             ));
         }
-        let changes = self.read(|state| {
+        let changes = self.with_state(|state| {
             let old = state.account(address)?.unwrap_or_default();
             let new = code.at(address, &self.rules, state)?;
             let mut changes = Overlay::default();

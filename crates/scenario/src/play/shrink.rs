@@ -1,4 +1,9 @@
-//! Making a failing sequence short and its numbers round, and writing it down.
+//! Shrinking a failing random sequence, and writing it out as a scenario.
+//!
+//! Shrinking repeats two passes until the sequence stops getting shorter. One removes runs of
+//! steps, halving their length down to one, as delta debugging does. The other tries smaller
+//! numbers. Finally the numbers are rounded. A candidate is kept only if it fails with the same
+//! first message.
 
 use std::fmt::Write;
 
@@ -9,23 +14,24 @@ use num_bigint::BigInt;
 
 use super::{
     World,
-    moves::{Effect, Move},
+    random_step::{Effect, RandomStep},
 };
 use crate::{Counterexample, Scenario, Stop, stop::Cause};
 
-/// Shrinking stops after it has taken this many steps.
+/// Shrinking stops after it has run this many steps.
 const MAX_STEPS: usize = 200_000;
 
 struct Shrinker<'a> {
     start: &'a World,
     at: &'a Node,
-    moves: Vec<Move>,
+    sequence: Vec<RandomStep>,
     stop: Stop,
     steps_left: usize,
 }
 
-/// What must stay the same, or shrinking would find another fault.
-fn symptom(stop: &Stop) -> Option<&String> {
+/// Returns the first message of a failure. It must stay the same, or shrinking could drift to
+/// another bug.
+fn failure_message(stop: &Stop) -> Option<&String> {
     if let Cause::Failed(failure) = &stop.0 {
         failure.mismatches.first().map(|mismatch| &mismatch.message)
     } else {
@@ -34,37 +40,39 @@ fn symptom(stop: &Stop) -> Option<&String> {
 }
 
 impl Shrinker<'_> {
-    /// Keeps those of `candidate` that have an effect, if they fail in the same way.
-    fn attempt(&mut self, candidate: Vec<Move>) -> Result<bool, Stop> {
+    /// Plays `candidate`. If it fails in the same way, its steps that did not revert become the
+    /// current sequence.
+    fn attempt(&mut self, candidate: Vec<RandomStep>) -> Result<bool, Stop> {
         let mut world = self.start.clone();
         let mut kept = Vec::new();
         for chosen in candidate.into_iter().take(self.steps_left) {
             self.steps_left -= 1;
-            let Some(chosen) = world.fit(chosen)? else {
+            let Some(chosen) = world.clamp_arguments(chosen)? else {
                 continue;
             };
-            match world.make(&chosen, self.at)? {
-                Effect::Dropped => {}
-                Effect::Held => kept.push(chosen),
-                Effect::Broke(stop) if symptom(&stop) == symptom(&self.stop) => {
+            match world.run_random_step(&chosen, self.at)? {
+                Effect::Discarded => {}
+                Effect::Passed => kept.push(chosen),
+                Effect::Failed(stop) if failure_message(&stop) == failure_message(&self.stop) => {
                     kept.push(chosen);
-                    (self.moves, self.stop) = (kept, stop);
+                    self.sequence = kept;
+                    self.stop = stop;
                     return Ok(true);
                 }
-                Effect::Broke(_) => break,
+                Effect::Failed(_) => break,
             }
         }
         Ok(false)
     }
 
     fn remove_steps(&mut self) -> Result<(), Stop> {
-        let halves = std::iter::successors(Some(self.moves.len()), |length| {
+        let halves = std::iter::successors(Some(self.sequence.len()), |length| {
             (*length > 1).then(|| length.div_ceil(2))
         });
         for length in halves {
             let mut from = 0;
-            while from + length < self.moves.len() {
-                let rest = [&self.moves[..from], &self.moves[from + length..]].concat();
+            while from + length < self.sequence.len() {
+                let rest = [&self.sequence[..from], &self.sequence[from + length..]].concat();
                 from += if self.attempt(rest)? {
                     0
                 } else {
@@ -75,10 +83,10 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    /// Each number becomes the first that still fails of some simpler ones, or of `others`.
+    /// Replaces each number with the first of `others(number)` that still fails.
     fn replace_numbers(&mut self, others: impl Fn(&BigInt) -> Vec<BigInt>) -> Result<(), Stop> {
         let mut step = 0;
-        while let Some(chosen) = self.moves.get(step).cloned() {
+        while let Some(chosen) = self.sequence.get(step).cloned() {
             for (place, parameter) in chosen.action.parameters.iter().enumerate() {
                 let (Value::Int(number), true) = (&chosen.arguments[place], parameter.is_ranged())
                 else {
@@ -88,7 +96,7 @@ impl Shrinker<'_> {
                     .into_iter()
                     .take_while(|other| other != number)
                 {
-                    let mut candidate = self.moves.clone();
+                    let mut candidate = self.sequence.clone();
                     let same = candidate
                         .get_mut(step)
                         .filter(|current| current.action.name == chosen.action.name);
@@ -106,7 +114,7 @@ impl Shrinker<'_> {
     }
 }
 
-/// The number with ever more of its digits, rounded down and up.
+/// Returns the number rounded down and up to zero, one, two and three significant digits.
 fn rounded(number: &BigInt) -> Vec<BigInt> {
     let digits = number.magnitude().to_string().len() as u32;
     let at = |kept: u32| {
@@ -118,32 +126,32 @@ fn rounded(number: &BigInt) -> Vec<BigInt> {
 
 pub(super) fn shrink(
     start: &World,
-    moves: Vec<Move>,
+    sequence: Vec<RandomStep>,
     stop: Stop,
     at: &Node,
-) -> Result<(Vec<Move>, Stop), Stop> {
+) -> Result<(Vec<RandomStep>, Stop), Stop> {
     let mut shrinker = Shrinker {
         start,
         at,
-        moves,
+        sequence,
         stop,
         steps_left: MAX_STEPS,
     };
     loop {
-        let length = shrinker.moves.len();
+        let length = shrinker.sequence.len();
         shrinker.remove_steps()?;
         // A smaller amount often needs fewer steps to prepare it.
         shrinker
             .replace_numbers(|number| [0, 1, 2, 3].map(|quarters| number * quarters / 4).into())?;
         shrinker.remove_steps()?;
-        if shrinker.moves.len() == length {
+        if shrinker.sequence.len() == length {
             shrinker.replace_numbers(rounded)?;
-            return Ok((shrinker.moves, shrinker.stop));
+            return Ok((shrinker.sequence, shrinker.stop));
         }
     }
 }
 
-/// A round number as `25e18`, and anything else as it is.
+/// Formats a round number as `25e18`, and any other value as usual.
 pub(super) fn shortest(value: &Value) -> String {
     let text = value.to_string();
     let digits = text.trim_end_matches('0');
@@ -153,11 +161,11 @@ pub(super) fn shortest(value: &Value) -> String {
     }
 }
 
-/// The scenario's own steps, and then the moves.
+/// Writes a scenario that has the original's own steps, followed by the shrunk sequence.
 pub(super) fn write_out(
     world: &World,
     scenario: &Scenario,
-    moves: &[Move],
+    sequence: &[RandomStep],
     at: &Node,
 ) -> Counterexample {
     let root = &scenario.script.root;
@@ -187,9 +195,9 @@ pub(super) fn write_out(
     });
     let steps: Vec<_> = own
         .chain(
-            moves
+            sequence
                 .iter()
-                .map(|chosen| world.written(chosen, at).to_string()),
+                .map(|chosen| world.to_step_node(chosen, at).to_string()),
         )
         .collect();
     let _ = writeln!(text, "actions:\n  - {}", steps.join("\n  - "));
@@ -203,7 +211,7 @@ pub(super) fn write_out(
     // Each finding needs a name of its own, to stand beside the others in a suite.
     let text = text.replacen("Found by", &format!("Finding {mark} of"), 1);
     Counterexample {
-        steps: moves.len(),
+        steps: sequence.len(),
         path: root
             .source
             .path

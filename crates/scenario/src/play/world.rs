@@ -1,4 +1,9 @@
-//! A chain that steps change, and that remembers how it was before each step that is under way.
+//! The chain that a scenario's steps change.
+//!
+//! State is a stack: the backend, the set-up's changes, the finished steps' changes, and one
+//! overlay for each step that is running. Steps nest through actions, so `old(...)` in any of them
+//! reads the stack up to that step's [`Checkpoint`]. A step's overlay is merged into the one below
+//! when the step ends.
 
 use std::{borrow::Cow, collections::BTreeMap, mem, rc::Rc, sync::Arc};
 
@@ -22,6 +27,7 @@ use crate::{
     stop::Cause,
 };
 
+/// A scenario's chain, with what its checks have seen so far. A clone is a snapshot.
 #[derive(Clone)]
 pub(crate) struct World {
     pub(crate) bindings: Arc<Bindings>,
@@ -29,32 +35,37 @@ pub(crate) struct World {
     pub(super) rules: Rules,
     /// The set-up's changes, which every scenario shares.
     base: Rc<Overlay>,
-    /// Then one for each step that is under way.
+    /// The changes above `base`: those of finished steps, then one overlay for each running step.
     layers: Vec<Overlay>,
+    /// The addresses of the actors and then the contracts, in the order of the scope's names.
     pub(crate) addresses: Vec<Address>,
-    /// The names of those that steps have deployed, which come last.
+    /// The names of the contracts that steps have deployed, which are last in `addresses`.
     pub(super) deployed: Vec<String>,
     /// The ABI of each contract that a step has deployed or upgraded.
     pub(super) new_abis: Vec<(Address, JsonAbi)>,
-    /// The place of each check whose contract a step that may revert has reached and reverted in, with the reason.
-    pub(super) stopped: BTreeMap<usize, String>,
-    /// What the set-up captured.
-    pub(super) shared: Vec<Value>,
-    pub(super) assertions: Rc<Vec<Box<dyn Check>>>,
-    /// How often each of them has had a verdict.
+    /// The checks whose contract a `mayRevert` step reached before it reverted: the check's index,
+    /// and the revert reason.
+    pub(super) reverted_checks: BTreeMap<usize, String>,
+    /// The values that the set-up captured.
+    pub(super) setup_variables: Vec<Value>,
+    /// The bindings' assertions, followed by their checks.
+    pub(super) checks: Rc<Vec<Box<dyn Check>>>,
+    /// How often each check has had a verdict.
     pub(super) runs: Vec<Runs>,
-    /// For each, what has kept a part of it from running on every one of its transactions.
-    pub(super) refusals: Vec<Option<Vec<String>>>,
+    /// For each check, the reasons that part of it could run on none of its transactions so far.
+    pub(super) absent_selectors: Vec<Option<Vec<String>>>,
     pub(super) flows: Flows,
     /// Tells which transactions change what a check reads.
     tracker: Rc<Tracker>,
-    /// Each token with someone whom its logs have named, or who was given some without a log.
-    pub(super) named: Vec<Holding>,
+    /// The accounts that may hold each token: those that its logs name, and those that were dealt
+    /// some.
+    pub(super) holdings: Vec<Holding>,
     logs: Vec<Log>,
     transactions: usize,
-    /// The transactions of the outermost step, and what assertions have said of them.
+    /// The transactions of the current top-level step.
     pub(super) sent: Vec<Rc<(Transaction, Execution)>>,
-    pub(super) objections: Vec<Mismatch>,
+    /// The failures of assertions and checks on those transactions.
+    pub(super) check_failures: Vec<Mismatch>,
 }
 
 #[derive(Clone)]
@@ -64,15 +75,16 @@ pub(super) struct Holding {
     pub(super) is_logged: bool,
 }
 
-/// The start of a step.
+/// The start of a step: the block's rules, and the lengths of the world's lists at that time.
 pub(crate) struct Checkpoint {
     rules: Rules,
     layers: usize,
     logs: usize,
-    named: usize,
+    holdings: usize,
     sent: usize,
 }
 
+/// Runs `work` on the state that `layers` give over `below`.
 fn stacked<T>(layers: &[Overlay], below: &dyn State, work: impl FnOnce(&dyn State) -> T) -> T {
     match layers.split_first() {
         Some((first, rest)) => stacked(rest, &first.over(below), work),
@@ -82,8 +94,6 @@ fn stacked<T>(layers: &[Overlay], below: &dyn State, work: impl FnOnce(&dyn Stat
 
 impl World {
     pub(super) fn new(bindings: Arc<Bindings>, backend: Backend) -> Self {
-        let (base, shared, assertions, runs, refusals, flows, logs, transactions, sent, objections) =
-            Default::default();
         let rules = backend.rules.clone();
         let layers = vec![Overlay::default()];
         let addresses = bindings.actors.clone();
@@ -91,33 +101,34 @@ impl World {
             bindings,
             backend: Rc::new(backend),
             rules,
-            base,
+            base: Rc::default(),
             layers,
             addresses,
             deployed: Vec::new(),
             new_abis: Vec::new(),
-            stopped: BTreeMap::new(),
-            shared,
-            assertions,
-            runs,
-            refusals,
-            flows,
+            reverted_checks: BTreeMap::new(),
+            setup_variables: Vec::new(),
+            checks: Rc::default(),
+            runs: Vec::new(),
+            absent_selectors: Vec::new(),
+            flows: Flows::default(),
             tracker: Rc::default(),
-            named: Vec::new(),
-            logs,
-            transactions,
-            sent,
-            objections,
+            holdings: Vec::new(),
+            logs: Vec::new(),
+            transactions: 0,
+            sent: Vec::new(),
+            check_failures: Vec::new(),
         }
     }
 
-    /// Makes the changes so far cheap to clone.
+    /// Moves all changes into the shared base, so that the world is cheap to clone.
     pub(super) fn freeze(&mut self) {
         let changes = mem::replace(&mut self.layers, vec![Overlay::default()]);
         changes
             .iter()
             .for_each(|layer| Rc::make_mut(&mut self.base).extend(layer));
-        (self.logs, self.sent) = Default::default();
+        self.logs = Vec::new();
+        self.sent = Vec::new();
     }
 
     pub(super) fn begin(&mut self) -> Checkpoint {
@@ -126,13 +137,13 @@ impl World {
             rules: self.rules.clone(),
             layers: self.layers.len() - 1,
             logs: self.logs.len(),
-            named: self.named.len(),
+            holdings: self.holdings.len(),
             sent: self.sent.len(),
         }
     }
 
-    pub(super) fn end(&mut self, mark: &Checkpoint) {
-        for layer in self.layers.split_off(mark.layers) {
+    pub(super) fn end(&mut self, checkpoint: &Checkpoint) {
+        for layer in self.layers.split_off(checkpoint.layers) {
             self.apply(&layer);
         }
     }
@@ -144,15 +155,17 @@ impl World {
             .for_each(|top| top.extend(changes));
     }
 
-    /// What `work` gives on the state now. It must have no other effect.
-    pub(super) fn read<T>(&self, work: impl Fn(&dyn State) -> T) -> Result<T, Stop> {
+    /// Runs `work` on the current state. It may run more than once, so it must have no side
+    /// effects.
+    pub(super) fn with_state<T>(&self, work: impl Fn(&dyn State) -> T) -> Result<T, Stop> {
         Ok(self
             .backend
-            .settle(|state| stacked(&self.layers, &self.base.over(state), &work))?)
+            .with_state(|state| stacked(&self.layers, &self.base.over(state), &work))?)
     }
 
-    /// The same for expressions, with `old` meaning the time of `since`.
-    pub(crate) fn look<T>(
+    /// Like [`with_state`](Self::with_state), but with a context for expressions, in which `old`
+    /// reads the state at `since`.
+    pub(crate) fn with_context<T>(
         &self,
         since: Option<&Checkpoint>,
         variables: &[Value],
@@ -160,21 +173,28 @@ impl World {
     ) -> Result<T, Stop> {
         let (earlier, later) = self
             .layers
-            .split_at(since.map_or(self.layers.len(), |mark| mark.layers));
-        let last = since.and_then(|mark| self.sent.get(mark.sent..)?.last());
+            .split_at(since.map_or(self.layers.len(), |checkpoint| checkpoint.layers));
+        let last = since.and_then(|checkpoint| self.sent.get(checkpoint.sent..)?.last());
         let sent = since
-            .and_then(|mark| self.sent.get(mark.sent..))
+            .and_then(|checkpoint| self.sent.get(checkpoint.sent..))
             .unwrap_or_default();
         let calls: Vec<_> = sent.iter().map(|sent| sent.1.calls.frames()).collect();
-        let holders =
-            |token| self.holders(token, since.map_or(self.named.len(), |mark| mark.named));
-        let look = |before: &dyn State| {
+        let holders = |token| {
+            self.holders(
+                token,
+                since.map_or(self.holdings.len(), |checkpoint| checkpoint.holdings),
+            )
+        };
+        let with_context = |before: &dyn State| {
             stacked(later, before, |state| {
                 work(&EvalContext {
                     rules: &self.rules,
                     state,
-                    earlier: (since.map_or(&self.rules, |mark| &mark.rules), before),
-                    logs: since.map_or(&[], |mark| &self.logs[mark.logs..]),
+                    earlier: (
+                        since.map_or(&self.rules, |checkpoint| &checkpoint.rules),
+                        before,
+                    ),
+                    logs: since.map_or(&[], |checkpoint| &self.logs[checkpoint.logs..]),
                     calls: &calls,
                     holders: Holders::Listed(&holders),
                     frame: None,
@@ -188,15 +208,16 @@ impl World {
         };
         Ok(self
             .backend
-            .settle(|state| stacked(earlier, &self.base.over(state), look))?)
+            .with_state(|state| stacked(earlier, &self.base.over(state), with_context))?)
     }
 
-    /// Everyone who has held `token`, without those whom only the logs `from` this place on name.
+    /// Lists everyone who has held `token`, except those who are named only by logs from index
+    /// `from` of `holdings` on.
     fn holders(&self, token: Address, from: usize) -> Result<Vec<Address>, String> {
         let mut holders = self.backend.holders(token)?;
         let mut seen = AddressSet::from_iter(holders.iter().copied());
         let own = self
-            .named
+            .holdings
             .iter()
             .enumerate()
             .filter(|(place, own)| own.token == token && (*place < from || !own.is_logged));
@@ -208,8 +229,8 @@ impl World {
     }
 
     pub(super) fn value(&self, operand: &Operand, variables: &[Value]) -> Result<Value, Stop> {
-        self.look(None, variables, |moment| {
-            operand.expression.evaluate(moment)
+        self.with_context(None, variables, |context| {
+            operand.expression.evaluate(context)
         })?
         .map_err(|cause| Stop::at(&operand.node, cause.into()))
     }
@@ -220,7 +241,7 @@ impl World {
         ))
     }
 
-    /// With no operand, zero.
+    /// Evaluates an operand as a `uint256`. No operand means zero.
     pub(super) fn amount(
         &self,
         operand: Option<&Operand>,
@@ -241,7 +262,7 @@ impl World {
 
     pub(super) fn has_code(&self, address: Address) -> Result<bool, Stop> {
         Ok(self
-            .read(|state| state.account(address))??
+            .with_state(|state| state.account(address))??
             .is_some_and(|account| !account.is_empty_code_hash()))
     }
 
@@ -254,10 +275,10 @@ impl World {
             gas,
         } = local.clone();
         let rules = self.rules.clone();
-        let with_journal = !self.assertions.is_empty();
+        let with_journal = !self.checks.is_empty();
         if !value.is_zero()
             && let has = self
-                .read(|state| state.account(from))??
+                .with_state(|state| state.account(from))??
                 .unwrap_or_default()
                 .balance
             && has < value
@@ -267,7 +288,8 @@ impl World {
             );
             return Err(Stop(Cause::Unaffordable(reason)));
         }
-        // An assertion may run it again, as Ethereum's profile runs one that pays nothing.
+        // An assertion may execute the transaction again, so it gets the form in which Ethereum's
+        // profile runs one that pays no fee.
         let nonce = Some(Default::default());
         let gas_price = Some(Default::default());
         let transaction = Transaction {
@@ -305,9 +327,9 @@ impl World {
         (profile, rules): (&dyn ChainProfile, &Rules),
         run: impl Fn(&dyn State) -> Result<Execution, ExecError>,
     ) -> Result<Bytes, Stop> {
-        let execution = self.read(run)??;
-        let verdicts = self.read(|before| {
-            self.judge(&Executed {
+        let execution = self.with_state(run)??;
+        let verdicts = self.with_state(|before| {
+            self.run_checks(&Executed {
                 rules,
                 profile,
                 transaction: &transaction,
@@ -319,7 +341,7 @@ impl World {
         })?;
         for (place, _, run) in &verdicts {
             self.runs[*place].note(run);
-            run.narrow(&mut self.refusals[*place]);
+            run.narrow(&mut self.absent_selectors[*place]);
         }
         self.layers
             .last_mut()
@@ -360,13 +382,13 @@ impl World {
                 let errors = errors
                     .into_iter()
                     .map(|reason| ("another assertion has no verdict".into(), vec![reason]));
-                let objection = |(message, details)| Mismatch {
+                let to_mismatch = |(message, details)| Mismatch {
                     message,
                     details,
                     ..Mismatch::default()
                 };
-                self.objections
-                    .extend(failures.chain(errors).map(objection));
+                self.check_failures
+                    .extend(failures.chain(errors).map(to_mismatch));
             }
             Verdict::Passed | Verdict::NotTriggered => {}
         }
@@ -376,8 +398,9 @@ impl World {
         }
     }
 
-    /// The verdict of each assertion and check that the transaction concerns, after its place.
-    fn judge(&self, tx: &Executed<'_>) -> Vec<(usize, Verdict, Run)> {
+    /// Runs each assertion and check that the transaction concerns, and returns its index, verdict
+    /// and run.
+    fn run_checks(&self, tx: &Executed<'_>) -> Vec<(usize, Verdict, Run)> {
         let moves = Transfer::moves(tx.execution.logs().iter());
         let is_concerned = |adopter: Address| {
             tx.execution.result.is_success()
@@ -386,49 +409,41 @@ impl World {
                         .iter()
                         .any(|moved| [moved.from, moved.to].contains(&adopter)))
         };
-        let has_checks = self
-            .assertions
-            .iter()
-            .any(|check| check.expression().is_some());
-        // State that is missing fails the whole step.
+        let has_checks = self.checks.iter().any(|check| check.expression().is_some());
+        // The error can be dropped here, because missing state fails the whole step anyway.
         let readings = has_checks
-            .then(|| self.tracker.around(&self.assertions, None, tx).ok())
+            .then(|| self.tracker.around(&self.checks, None, tx).ok())
             .flatten();
-        let holders = |token| self.holders(token, self.named.len());
-        let judged = self
-            .assertions
-            .iter()
-            .enumerate()
-            .filter_map(|(place, check)| {
-                let is_direct = match check.expression() {
-                    Some(_) => {
-                        tx.execution.result.is_success()
-                            && tx.execution.calls.reaches(check.contract())
-                    }
-                    None => is_concerned(check.contract()),
+        let holders = |token| self.holders(token, self.holdings.len());
+        let judged = self.checks.iter().enumerate().filter_map(|(place, check)| {
+            let is_direct = match check.expression() {
+                Some(_) => {
+                    tx.execution.result.is_success() && tx.execution.calls.reaches(check.contract())
+                }
+                None => is_concerned(check.contract()),
+            };
+            (is_direct
+                || readings
+                    .as_ref()
+                    .is_some_and(|readings| readings.changes(place)))
+            .then(|| {
+                let is_indirect = !is_direct;
+                let holders = Holders::Listed(&holders);
+                let mut context = CheckContext {
+                    is_indirect,
+                    holders,
+                    ..CheckContext::new(&self.flows)
                 };
-                (is_direct
-                    || readings
-                        .as_ref()
-                        .is_some_and(|readings| readings.changes(place)))
-                .then(|| {
-                    let is_indirect = !is_direct;
-                    let holders = Holders::Listed(&holders);
-                    let mut context = CheckContext {
-                        is_indirect,
-                        holders,
-                        ..CheckContext::new(&self.flows)
-                    };
-                    (place, check.run(tx, &mut context), context.run)
-                })
-            });
+                (place, check.run(tx, &mut context), context.run)
+            })
+        });
         judged.collect()
     }
 
     fn note_logs(&mut self, logs: &[Log]) {
         let block = self.rules.block.number.saturating_to();
         let timestamp = self.rules.block.timestamp.saturating_to();
-        for (token, adopter) in token_windows(&self.assertions).into_keys() {
+        for (token, adopter) in token_windows(&self.checks).into_keys() {
             let transfers =
                 Transfer::moves(logs.iter().filter(|log| log.address == token)).into_iter();
             let past: Vec<_> = transfers
@@ -445,7 +460,7 @@ impl World {
             .iter()
             .filter_map(|log| Some((log.address, Transfer::parties(log)?)))
         {
-            self.named.extend(parties.map(|holder| Holding {
+            self.holdings.extend(parties.map(|holder| Holding {
                 token,
                 holder,
                 is_logged: true,
@@ -470,7 +485,7 @@ impl Host for World {
     fn evaluate(&self, text: &str) -> Result<Value, Stop> {
         let expression = Expression::parse(text, "handler", &self.bindings.scope)
             .map_err(|error| error.to_string())?;
-        Ok(self.look(None, &[], |moment| expression.evaluate(moment))??)
+        Ok(self.with_context(None, &[], |context| expression.evaluate(context))??)
     }
 
     fn transact(&mut self, transaction: &LocalTransaction) -> Result<Bytes, Stop> {

@@ -19,12 +19,14 @@ const DEVELOPMENT_KEYS: [B256; 10] = [
     b256!("2a871d0798f97d79848a013d4936a73bf4cc922c825d33c1cf7073dff6d409c6"),
 ];
 
-/// Nobody has the key of such an address, so on a fork it has neither code nor a past.
+/// Derives an actor's address from its name. Nobody has the key of such an address, so on a fork it
+/// has no code and no past.
 pub(super) fn derived_address(name: &str) -> Address {
     Address::from_word(keccak256(format!("chaintape actor {name}")))
 }
 
-/// `key` is `true` for one that comes from the name, or the key itself.
+/// Returns an actor's address, and its private key if one is known. `key` is the private key, or
+/// `true` to derive one from the name.
 pub(super) fn account_of(
     name: &str,
     actor: &Node,

@@ -1,4 +1,4 @@
-//! Actions, each of which may use those above it.
+//! Reading the bindings' actions, each of which may use those above it.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use chaintape_checks::Type;
 use chaintape_document::{Content, Diagnostic, Node};
 
 use super::{
-    operands::{Reader, identifier},
-    steps::Includes,
+    includes::Includes,
+    operands::{Reader, declarations, identifier},
 };
 use crate::{
     Handler,
@@ -78,16 +78,7 @@ impl Reader<'_> {
         node.only(&["description", "caller", "params", "steps", "call", "value"])?;
         let caller = self.optional(node, "caller", &Type::Address)?;
         self.variables.push(("caller".into(), Type::Address));
-        let declared = match node.get("params") {
-            Some(Node {
-                content: Content::List(names),
-                ..
-            }) => names
-                .iter()
-                .map(|name| (name.clone(), name.with(Content::Null)))
-                .collect(),
-            _ => node.entries_of("params")?.to_vec(),
-        };
+        let declared = declarations(node, "params")?;
         let parameters: Vec<_> = declared
             .iter()
             .map(|(name, node)| self.parameter(name, node))
@@ -140,7 +131,8 @@ impl Reader<'_> {
         })
     }
 
-    /// A name alone is a number. It may have a type, or a map of all that describes it.
+    /// Reads a parameter. A bare name is a `uint256`; otherwise `node` is a type, or a map with the
+    /// type, default and range.
     fn parameter(&mut self, key: &Node, node: &Node) -> Result<Parameter, Diagnostic> {
         let kind = match node.content {
             Content::Text(_) => Some(node),

@@ -1,4 +1,5 @@
-//! The bindings file: units, actors, state keys and invariants, and the order in which its parts see each other.
+//! Reading the bindings. Each part may name what is read before it: units and enums, actors,
+//! contracts, state keys, actions, the set-up, and finally invariants, checks and assertions.
 
 use std::sync::Arc;
 
@@ -10,9 +11,9 @@ use chaintape_document::{Content, Diagnostic, Node};
 use super::{
     accounts::{account_of, derived_address},
     actions, contracts,
-    operands::{Reader, identifier},
+    includes::Includes,
+    operands::{Reader, declarations, identifier},
     overrides::Override,
-    steps::Includes,
 };
 use crate::{
     Handler,
@@ -156,18 +157,9 @@ fn has_token_called_key(root: &Node) -> bool {
         .is_some_and(|contracts| contracts.get("key").is_some())
 }
 
-/// A map, or a list of names alone.
+/// Adds the actors to the bindings, and returns each one's name and description.
 fn read_actors(root: &Node, bindings: &mut Bindings) -> Result<Vec<(Node, Node)>, Diagnostic> {
-    let actors = match root.get("actors") {
-        Some(Node {
-            content: Content::List(names),
-            ..
-        }) => names
-            .iter()
-            .map(|name| (name.clone(), name.with(Content::Null)))
-            .collect(),
-        _ => root.entries_of("actors")?.to_vec(),
-    };
+    let actors = declarations(root, "actors")?;
     bindings.scope.addresses.push((DEPLOYER.into(), None));
     bindings.actors.push(derived_address(DEPLOYER));
     for (key, actor) in &actors {

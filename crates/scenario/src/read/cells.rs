@@ -2,7 +2,7 @@
 
 use chaintape_document::{Content, Diagnostic, Node, Source};
 
-use super::{expectations::is_bare, table::amount};
+use super::{expectations::is_bare, numbers::amount};
 use crate::model::Bindings;
 
 const BUILT_IN_UNITS: [&str; 9] = [
@@ -13,7 +13,7 @@ fn text(like: &Node, text: &str) -> Node {
     like.with(Content::Text(text.trim().into()))
 }
 
-/// `Amount (USD)` or `Amount [USD]` as its unit and the rest.
+/// Splits a header such as `Amount (USD)` or `Amount [USD]` into its unit and its name.
 pub(super) fn without_unit<'a>(header: &Node, bindings: &'a Bindings) -> (Option<&'a str>, Node) {
     let split = || {
         let (name, written) = header
@@ -30,14 +30,14 @@ pub(super) fn without_unit<'a>(header: &Node, bindings: &'a Bindings) -> (Option
             .iter()
             .find(|unit| **unit == written.trim())
             .or(alike.first().filter(|_| alike.len() == 1))?;
-        // In `expect f(USD)` it is an argument.
+        // In a header such as `expect f(USD)`, the brackets hold an argument and not a unit.
         (name.ends_with(' ') || !name.contains([' ', ':', '_']))
             .then(|| (Some(*unit), text(header, name)))
     };
     split().unwrap_or_else(|| (None, header.clone()))
 }
 
-/// The cell with its column's unit after a bare number, and after a bare tolerance.
+/// Appends the column's unit to a bare number in the cell, and to a bare tolerance.
 pub(super) fn in_unit(cell: Node, unit: Option<&str>) -> Result<Node, Diagnostic> {
     let Some(unit) = unit else { return Ok(cell) };
     let with_unit = |part: &str| {
@@ -69,7 +69,7 @@ pub(super) fn in_unit(cell: Node, unit: Option<&str>) -> Result<Node, Diagnostic
     ))
 }
 
-/// A node of another source, with every part of it placed at `cell`.
+/// Copies a node that was parsed from a cell's text, so that errors in it point at the cell.
 fn placed(node: &Node, cell: &Node) -> Node {
     cell.with(match &node.content {
         Content::List(items) => {
@@ -92,7 +92,8 @@ fn yaml(cell: &Node, text: &str) -> Result<Node, Diagnostic> {
         .map_err(|_| cell.error("expected names with values, as in `Deposit: { assets: 5 USD }`"))
 }
 
-/// One item for each line. An event may have a map of fields, and a check goes on while it ends or begins in an operator.
+/// Splits a cell of checks or events into a list, by lines. A line continues the one before it if a
+/// bracket is open, or if an operator stands at the break.
 pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<Node, Diagnostic> {
     let mut lines = Vec::<String>::new();
     for line in cell
@@ -117,7 +118,7 @@ pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<N
     }
     let mut items = Vec::new();
     for line in &lines {
-        // An event's amounts are refused too, where they could be two numbers.
+        // This also runs for events, to refuse their ambiguous numbers.
         let check = amount(&text(cell, line), separator)?;
         if !are_events {
             items.push(check);
@@ -138,7 +139,8 @@ pub(super) fn lines_of(cell: &Node, are_events: bool, separator: u8) -> Result<N
     Ok(cell.with(Content::List(items.into())))
 }
 
-/// Gifts that are named `usd` for the caller, or `alice.usd`, as a step's `give` has them.
+/// Groups `give` columns by holder, as a step's `give` has them. `usd` is for the caller, and
+/// `alice.usd` for alice.
 pub(super) fn by_holder(deals: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, Diagnostic> {
     let mut holders = Vec::<(Node, Vec<_>)>::new();
     for (key, amount) in deals {
@@ -161,7 +163,8 @@ pub(super) fn by_holder(deals: Vec<(Node, Node)>) -> Result<Vec<(Node, Node)>, D
         .collect()
 }
 
-/// `usd: 5 USD` for the caller, or `alice: { usd: 5 USD }`, on one line or on several.
+/// Reads a `give` cell of one or more lines: `usd: 5 USD` for the caller, or `alice: { usd: 5 USD
+/// }`.
 pub(super) fn deals(cell: &Node) -> Result<Node, Diagnostic> {
     let given = yaml(cell, cell.text()?)?;
     let entries = given

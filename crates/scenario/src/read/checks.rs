@@ -1,4 +1,5 @@
-//! The bindings' invariants, which hold after each step, and their checks, which are put to each transaction.
+//! Reading the bindings' invariants, which must hold after each step, and their checks, which run
+//! on each transaction.
 
 use chaintape_checks::{ChecksFile, Scope, Type, WrittenCheck};
 use chaintape_core::text::suggest;
@@ -23,7 +24,7 @@ impl Reader<'_> {
         })
     }
 
-    /// The invariants with their names, and those of them that have a trigger and so are checks.
+    /// Returns the named invariants, and separately those with a trigger, which run as checks.
     #[expect(
         clippy::type_complexity,
         reason = "they are two fields of the bindings"
@@ -69,7 +70,8 @@ impl Reader<'_> {
         }
     }
 
-    /// A checks file, perhaps with the `target` for its checks, or one check. Its contracts are those of the bindings.
+    /// Reads one entry of `checks`: a checks file, perhaps with a `target`, or a single check.
+    /// Contract names are those of the bindings.
     pub(super) fn checks(&self, entry: &Node) -> Result<Vec<Operand>, Diagnostic> {
         let (file, usual) = match (&entry.content, entry.get("file")) {
             (Content::Text(_), _) => (ChecksFile::load(&entry.path()?)?, &[][..]),
@@ -98,10 +100,8 @@ impl Reader<'_> {
                 checks.push(self.check(written, &self.scope)?);
             }
             for target in targets {
-                let (name, names) = (
-                    target.text()?.trim(),
-                    scope.addresses.iter().map(|(name, _)| name),
-                );
+                let name = target.text()?.trim();
+                let names = scope.addresses.iter().map(|(name, _)| name);
                 let unknown = || {
                     target.error(format_args!(
                         "the bindings have no contract `{name}`{}",

@@ -1,4 +1,4 @@
-//! Contracts, assertions and forks.
+//! Reading contracts, deployments, upgrades, assertions and fork points.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use chaintape_document::{Content, Diagnostic, Node};
 use super::operands::Reader;
 use crate::model::{AssertionBinding, Bindings, Contract, Creation, ForkPoint, Operand, Operation};
 
-/// Gas is all that bounds a call's time and memory.
+/// The highest gas limit. Nothing else bounds a call's time and memory.
 const MAX_GAS: u64 = 10_000_000_000;
 
 pub(super) fn gas(map: &Node, key: &str, default: u64) -> Result<u64, Diagnostic> {
@@ -35,7 +35,7 @@ pub(super) fn fork_point(node: &Node) -> Result<ForkPoint, Diagnostic> {
     }
 }
 
-/// Files and signatures, as one interface.
+/// Merges ABI files and Solidity signatures into one interface.
 fn interface_of(nodes: &[Node]) -> Result<Interface, Diagnostic> {
     let mut whole = Interface::default();
     for node in nodes {
@@ -57,7 +57,7 @@ fn interface_of(nodes: &[Node]) -> Result<Interface, Diagnostic> {
     Ok(whole)
 }
 
-/// The file of an artifact that is given by its path, or by its contract's name.
+/// Finds the file of an artifact that is given by its path, or by its contract's name.
 fn artifact_path(node: &Node) -> Result<PathBuf, Diagnostic> {
     let path = node.path()?;
     if path.is_file() {
@@ -67,7 +67,7 @@ fn artifact_path(node: &Node) -> Result<PathBuf, Diagnostic> {
     locate_artifact(node.text()?, folder, None).map_err(|error| node.error(error))
 }
 
-/// `patch` is the artifact that overrides the contract's own, if it is deployed here.
+/// Adds a contract to the bindings. If they deploy it, `patch` is the artifact to deploy instead.
 pub(super) fn add(
     bindings: &mut Bindings,
     key: &Node,
@@ -152,7 +152,7 @@ impl Reader<'_> {
         ))
     }
 
-    /// Contracts as the bindings have them.
+    /// Reads a step's `deploy`, whose contracts are written like those of the bindings.
     pub(super) fn deployment(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         if !self.may_deploy {
             return Err(contracts
@@ -173,7 +173,8 @@ impl Reader<'_> {
         Ok(Operation::Deploy(all))
     }
 
-    /// Each contract with an artifact, or with that and its `args` and `libraries`.
+    /// Reads a step's `upgrade`: each contract with an artifact, or with a map of `artifact`,
+    /// `args` and `libraries`.
     pub(super) fn upgrade(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         let mut all = Vec::new();
         for (key, node) in contracts.entries()? {
@@ -208,7 +209,8 @@ impl Reader<'_> {
         Ok(Operation::Upgrade(all))
     }
 
-    /// The address for each link. A library goes by its name, or by `file:name` if another has the same.
+    /// Reads the address for each link reference. A library goes by its name, or by `file:name` if
+    /// two share a name.
     fn libraries(&self, node: &Node, links: Vec<Link>) -> Result<Vec<(Link, Operand)>, Diagnostic> {
         let name_of = |link: &Link| match links
             .iter()

@@ -10,7 +10,8 @@ use crate::model::Operand;
 const MAX_CASES: usize = 10_000;
 const MAX_COLUMNS: usize = 100;
 
-/// A list of rows as it is, or every combination of a map's lists. With no matrix, one empty row.
+/// Returns the matrix's rows: a list as it is, or every combination of a map's lists. No matrix
+/// gives one empty row.
 fn cases(root: &Node) -> Result<Vec<Vec<(&Node, &Node)>>, Diagnostic> {
     let Some(matrix) = root.get("matrix") else {
         return Ok(vec![Vec::new()]);
@@ -53,7 +54,7 @@ fn cases(root: &Node) -> Result<Vec<Vec<(&Node, &Node)>>, Diagnostic> {
     }
 }
 
-/// What each case adds to the name, such as ` [price=0.9e18]`.
+/// Returns what each row adds to the scenario's name, such as ` [price=0.9e18]`.
 pub(super) fn labels(root: &Node) -> Result<Vec<String>, Diagnostic> {
     let mut labels = Vec::new();
     let mut seen = HashSet::new();
@@ -80,7 +81,8 @@ pub(super) fn labels(root: &Node) -> Result<Vec<String>, Diagnostic> {
 }
 
 impl Reader<'_> {
-    /// The values of each case. The first gives the variables their order and their types.
+    /// Reads the values of each row, and declares the columns as variables. The first row gives
+    /// their order and types.
     pub(super) fn matrix(&mut self, root: &Node) -> Result<Vec<Vec<(Node, Operand)>>, Diagnostic> {
         let cases = cases(root)?;
         let mut columns = Vec::new();

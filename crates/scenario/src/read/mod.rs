@@ -1,4 +1,5 @@
-//! From files to scenarios.
+//! Reading scenario files and their bindings. Every name and type is checked here, before anything
+//! runs.
 
 mod accounts;
 mod actions;
@@ -7,7 +8,9 @@ mod cells;
 mod checks;
 mod contracts;
 mod expectations;
+mod includes;
 mod matrix;
+mod numbers;
 mod operands;
 mod overrides;
 mod random;
@@ -22,7 +25,7 @@ use std::{
 
 use chaintape_document::{Content, Diagnostic, Node, Source};
 
-use self::{operands::Reader, overrides::Override, steps::Includes};
+use self::{includes::Includes, operands::Reader, overrides::Override};
 use crate::{
     Handler, Scenario,
     model::{Bindings, ForkPoint, Operation, Script},
@@ -44,17 +47,17 @@ const BINDINGS_FILES: [&str; 3] = ["bindings.yaml", "bindings.yml", "bindings.js
 /// Reads scenarios. Bindings that several of them use are read once.
 #[derive(Debug, Default)]
 pub struct Library {
-    chosen: Option<PathBuf>,
+    default_bindings: Option<PathBuf>,
     handlers: Vec<Handler>,
     overrides: Vec<Override>,
     known: HashMap<PathBuf, Arc<Bindings>>,
 }
 
 impl Library {
-    /// The bindings of scenarios that name none, in place of the nearest `bindings.yaml`.
+    /// Sets the bindings for scenarios that name none, in place of the nearest `bindings.yaml`.
     pub fn with_bindings(self, path: Option<PathBuf>) -> Self {
         Self {
-            chosen: path,
+            default_bindings: path,
             ..self
         }
     }
@@ -83,7 +86,8 @@ impl Library {
         Ok(self)
     }
 
-    /// Whether a file has the name of bindings, so that a pattern such as `*.yaml` does not mean it.
+    /// Whether a file has one of the names of bindings, so that a pattern such as `*.yaml` can
+    /// leave it out.
     pub fn is_bindings(path: &Path) -> bool {
         BINDINGS_FILES.iter().any(|name| path.ends_with(name))
     }
@@ -168,7 +172,7 @@ impl Library {
             }
             Some(named) => named.path()?,
             None => self
-                .chosen
+                .default_bindings
                 .clone()
                 .or_else(|| nearest_bindings(&root.source.path))
                 .ok_or_else(|| {
@@ -193,7 +197,7 @@ impl Library {
 }
 
 fn nearest_bindings(scenario: &Path) -> Option<PathBuf> {
-    // First as the path was given, for short messages.
+    // The path is first searched as it was given, which keeps file names in messages short.
     let whole = absolute(scenario).ok()?;
     let folders = scenario
         .ancestors()
@@ -205,7 +209,7 @@ fn nearest_bindings(scenario: &Path) -> Option<PathBuf> {
         .find(|path| path.is_file())
 }
 
-/// A table is a scenario whose steps are that file's.
+/// Parses a scenario file. A table becomes a scenario that includes it as its steps.
 fn root_of(source: &Arc<Source>) -> Result<Node, Diagnostic> {
     if !table::is_table(source) {
         let root = source.parse()?;
@@ -240,7 +244,7 @@ fn names_of(root: &Node) -> Result<Vec<String>, Diagnostic> {
         .collect())
 }
 
-/// The names of the scenarios in a file. It reads neither bindings nor artifacts.
+/// Returns the names of the scenarios in a file, without reading bindings or artifacts.
 pub fn case_names(path: &Path) -> Result<Vec<String>, Diagnostic> {
     names_of(&root_of(&Source::read(path)?)?)
 }

@@ -1,9 +1,8 @@
-//! Values as users write them, and the names that they may use.
+//! Reading expressions, with the names that are in scope where they are written.
 
 use std::{borrow::Cow, cell::Cell};
 
-use chaintape_checks::ExpressionError;
-use chaintape_checks::{Expression, Scope, Type, Value};
+use chaintape_checks::{Expression, ExpressionError, Scope, Type, Value};
 use chaintape_document::{Content, Diagnostic, Node};
 
 use crate::model::{Bindings, Operand, Variables};
@@ -12,19 +11,21 @@ const RESERVED: [&str; 10] = [
     "caller", "result", "actor", "ether", "this", "tx", "block", "msg", "true", "false",
 ];
 
-/// Reads with the names that are known at one place.
+/// A parser for one place in a file, which knows the names that are in scope there.
 pub(super) struct Reader<'a> {
     pub(super) bindings: &'a Bindings,
-    /// The bindings', with the contracts that steps have deployed so far.
+    /// The bindings' scope, with the contracts that steps have deployed so far.
     pub(super) scope: Cow<'a, Scope>,
-    /// Whether its steps run once and in order, as those of an action do not.
+    /// Whether steps may deploy contracts. Only a scenario's own steps may, as they run once and in
+    /// order.
     pub(super) may_deploy: bool,
     pub(super) variables: Variables,
-    /// Whether an expression has said `caller` since this was last taken.
+    /// Whether an expression has used `caller` since the flag was last reset.
     pub(super) saw_caller: Cell<bool>,
 }
 
-/// A list is written in square brackets, and a struct in curly ones.
+/// Returns a node as the text of an expression, with a list in square brackets and a map in curly
+/// ones.
 fn text_of(node: &Node) -> Result<String, Diagnostic> {
     match &node.content {
         Content::List(items) => Ok(format!(
@@ -51,7 +52,18 @@ fn text_of(node: &Node) -> Result<String, Diagnostic> {
     }
 }
 
-/// The name in `key`, if an expression can use it.
+/// The names declared under `key`, each with its description. A plain list of names has none.
+pub(super) fn declarations(map: &Node, key: &str) -> Result<Vec<(Node, Node)>, Diagnostic> {
+    Ok(match map.get(key).map(|node| &node.content) {
+        Some(Content::List(names)) => names
+            .iter()
+            .map(|name| (name.clone(), name.with(Content::Null)))
+            .collect(),
+        _ => map.entries_of(key)?.to_vec(),
+    })
+}
+
+/// Returns the name in `key`, if it is an identifier and not reserved.
 pub(super) fn identifier(key: &Node) -> Result<String, Diagnostic> {
     let name = key.text()?;
     let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -80,7 +92,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The name in `key`, if nothing else has it.
+    /// Returns the name in `key`, if no actor, contract or state key has it.
     pub(super) fn new_name(&self, key: &Node) -> Result<String, Diagnostic> {
         let name = identifier(key)?;
         let scope = &self.scope;
@@ -95,14 +107,15 @@ impl<'a> Reader<'a> {
         Ok(name)
     }
 
-    /// `text`, which is what `node` says or a part of it.
+    /// Parses `text`, which is all or part of the text of `node`. Where a string is wanted, text
+    /// that does not parse is taken literally.
     pub(super) fn expression(
         &self,
         node: &Node,
         text: &str,
         wanted: Option<&Type>,
     ) -> Result<Operand, Diagnostic> {
-        // Spreadsheets and YAML have their own spellings of these.
+        // Spreadsheets write `TRUE`, and YAML allows `True`.
         let text = ["true", "false"]
             .into_iter()
             .find(|word| wanted != Some(&Type::Text) && text.eq_ignore_ascii_case(word))
@@ -115,12 +128,15 @@ impl<'a> Reader<'a> {
                 "`{text}` may be a word or the state key; write `'\"{text}\"'` for the word, `({text})` for the key"
             )));
         }
-        let expression = match Expression::parse_with(text, &self.scope, &self.variables, wanted) {
+        let parse = |text: &str| Expression::parse_with(text, &self.scope, &self.variables, wanted);
+        let expression = match parse(text) {
             Ok(expression) => expression,
             Err(_) if wanted == Some(&Type::Text) => {
                 Expression::constant(Value::Text(text.into()), Type::Text)
             }
-            Err(ExpressionError { span, message }) => {
+            Err(error) => {
+                let ExpressionError { span, message } =
+                    self.explain_field_order(text, error, parse);
                 let start = node.text().ok().and_then(|whole| whole.find(text));
                 return Err(match start {
                     Some(start) => node.error_within(start + span.start..start + span.end, message),
@@ -137,6 +153,51 @@ impl<'a> Reader<'a> {
         })
     }
 
+    /// Names the cause if `error` is about a struct that has the right fields in another order.
+    ///
+    /// That is so when `parse` accepts the struct once its fields are given by name, which is also
+    /// the remedy. Any other error is returned as it is.
+    pub(super) fn explain_field_order<T>(
+        &self,
+        text: &str,
+        error: ExpressionError,
+        parse: impl Fn(&str) -> Result<T, ExpressionError>,
+    ) -> ExpressionError {
+        let message = || {
+            let value = text.get(error.span.clone())?;
+            let alone = Expression::parse_with(value, &self.scope, &self.variables, None).ok()?;
+            let Type::Record(fields) = alone.of_type() else {
+                return None;
+            };
+            let named: Vec<_> = fields
+                .iter()
+                .map(|(name, _)| format!("{name}: {value}.{name}"))
+                .collect();
+            let by_name = format!("{{{}}}", named.join(", "));
+            let mut mended = text.to_owned();
+            mended.replace_range(error.span.clone(), &by_name);
+            // A later argument may have a mistake of its own.
+            let end = error.span.start + by_name.len();
+            let fits = parse(&mended)
+                .err()
+                .is_none_or(|next| next.span.start >= end);
+            // By name, `bytes` and `bytesN` also fit each other.
+            let has_bytes = fields
+                .iter()
+                .any(|(_, of)| matches!(of, Type::Bytes | Type::FixedBytes(_)));
+            let or_types = if has_bytes {
+                " or as other types of bytes"
+            } else {
+                ""
+            };
+            fits.then(|| format!("`{value}` has the fields that are expected here, but in another order{or_types}; give them by name: `{by_name}`"))
+        };
+        ExpressionError {
+            message: message().unwrap_or(error.message),
+            span: error.span,
+        }
+    }
+
     pub(super) fn any(&self, node: &Node) -> Result<Operand, Diagnostic> {
         self.expression(node, &text_of(node)?, None)
     }
@@ -145,7 +206,7 @@ impl<'a> Reader<'a> {
         self.expression(node, &text_of(node)?, Some(wanted))
     }
 
-    /// The value under a key, if there is one.
+    /// Parses the value under `key`, if the map has one.
     pub(super) fn optional(
         &self,
         map: &Node,

@@ -10,6 +10,7 @@ use chaintape_document::{Content, Diagnostic, Node, Source};
 use super::operands::Reader;
 use crate::model::Bindings;
 
+/// One `--override CONTRACT=ARTIFACT`.
 #[derive(Debug)]
 pub(super) struct Override {
     /// A contract's name in the bindings, or an address.
@@ -33,7 +34,8 @@ impl Override {
         })
     }
 
-    /// Whether the bindings deploy its contract, and so can deploy the patch instead, with the same arguments.
+    /// Whether the bindings deploy the target, and so can deploy the patch instead, with the same
+    /// arguments.
     pub(super) fn replaces_an_artifact(&self, root: &Node) -> bool {
         let contract = root
             .get("contracts")

@@ -1,4 +1,4 @@
-//! The settings of random sequences.
+//! Reading the settings of random sequences.
 
 use alloy_dyn_abi::DynSolType;
 use chaintape_core::text::suggest;

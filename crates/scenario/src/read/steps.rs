@@ -1,18 +1,17 @@
-//! Steps, and the files that they are included from.
+//! Reading one step.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use alloy_primitives::Bytes;
 use chaintape_checks::{Invocation, Type};
 use chaintape_core::text::suggest;
-use chaintape_document::{Content, Diagnostic, Node, Source};
+use chaintape_document::{Content, Diagnostic, Node};
 use chaintape_evm::LOCAL_GAS;
 use jiff::{Timestamp, tz::Offset};
 
-use super::{contracts::gas, operands::Reader, table};
+use super::{contracts::gas, operands::Reader};
 use crate::model::{
-    Action, Clock, Data, Deal, Expectation, ExpectedRevert, Operand, Operation, Payload, Payment,
-    Step,
+    Action, Clock, Data, Deal, ExpectedRevert, Operand, Operation, Payload, Payment, Step,
 };
 
 pub(super) const KEYS: [&str; 25] = [
@@ -45,19 +44,8 @@ pub(super) const KEYS: [&str; 25] = [
 const OPERATIONS: [&str; 6] = ["action", "call", "send", "original", "deploy", "upgrade"];
 const ONE_OPERATION: &str =
     "a step has only one of `action`, `call`, `send`, `original`, `deploy` and `upgrade`";
-const MAX_STEPS: usize = 100_000;
+pub(super) const MAX_STEPS: usize = 100_000;
 const MAX_ROUNDS: u64 = 10_000;
-const MAX_INCLUDES: usize = 10_000;
-const MAX_DEPTH: usize = 16;
-
-/// The files that are being included, and the count of all so far.
-#[derive(Default)]
-pub(super) struct Includes {
-    open: Vec<PathBuf>,
-    files: usize,
-    steps: usize,
-}
-
 fn says_nothing(key: &str, value: &Node) -> bool {
     let is_empty = |value: &Node| match &value.content {
         Content::List(items) => items.is_empty(),
@@ -73,129 +61,7 @@ fn says_nothing(key: &str, value: &Node) -> bool {
 }
 
 impl Reader<'_> {
-    /// A list of steps, or the name of a file of them.
-    pub(super) fn steps(
-        &mut self,
-        list: Option<&Node>,
-        includes: &mut Includes,
-    ) -> Result<Vec<Step>, Diagnostic> {
-        if let Some(
-            file @ Node {
-                content: Content::Text(_),
-                ..
-            },
-        ) = list
-        {
-            return self.include(file, includes);
-        }
-        let mut steps = Vec::new();
-        for node in list.map_or(&[][..], Node::items) {
-            includes.steps += 1;
-            match node.only(&KEYS)?.get("include") {
-                _ if includes.steps > MAX_STEPS => {
-                    return Err(node.error(format_args!("there are more than {MAX_STEPS} steps")));
-                }
-                Some(file) => {
-                    node.only(&["include", "description"])
-                        .map_err(|_| node.error("an `include` is a step of its own"))?;
-                    steps.extend(self.include(file, includes)?);
-                }
-                None => steps.push(self.step(node)?),
-            }
-        }
-        Ok(steps)
-    }
-
-    fn include(&mut self, file: &Node, includes: &mut Includes) -> Result<Vec<Step>, Diagnostic> {
-        let path = file.path()?;
-        let identity = path
-            .canonicalize()
-            .map_err(|error| file.error(format_args!("cannot read {}: {error}", path.display())))?;
-        includes.files += 1;
-        if includes.open.contains(&identity) {
-            return Err(file.error("this file is being included already, so that would never end"));
-        } else if includes.open.len() >= MAX_DEPTH || includes.files > MAX_INCLUDES {
-            return Err(file.error(format_args!(
-                "at most {MAX_INCLUDES} files are included, and at most {MAX_DEPTH} deep"
-            )));
-        }
-        includes.open.push(identity);
-        let source = Source::read(&path)?;
-        let root = if table::is_table(&source) {
-            table::steps(&source, self.bindings)?
-        } else {
-            source.parse()?
-        };
-        let steps = if let Content::Map(_) = root.content {
-            let root = root.only(&[
-                "$schema",
-                "version",
-                "description",
-                "bindings",
-                "actions",
-                "expectedFinalState",
-            ])?;
-            if let Some(
-                own @ Node {
-                    content: Content::Map(_),
-                    ..
-                },
-            ) = root.get("bindings")
-            {
-                return Err(own.error(
-                    "an included file runs under the bindings of its scenario; put these in a file",
-                ));
-            }
-            let mut steps = self.steps(root.get("actions"), includes)?;
-            let ending = self.ending(root)?;
-            for Expectation {
-                subject,
-                comparison,
-                ..
-            } in ending.iter().flat_map(|ending| &ending.expectations)
-            {
-                if subject.expression.looks_back() || comparison.expected.expression.looks_back() {
-                    return Err(subject
-                        .node
-                        .error("an included file has no start to look back to; put this in one of its steps"));
-                }
-            }
-            steps.extend(ending);
-            steps
-        } else {
-            self.steps(Some(&root), includes)?
-        };
-        includes.open.pop();
-        Ok(steps)
-    }
-
-    /// `expectedFinalState`, as a step that only checks.
-    pub(super) fn ending(&mut self, root: &Node) -> Result<Option<Step>, Diagnostic> {
-        let Some(node) = root.entry("expectedFinalState") else {
-            return Ok(None);
-        };
-        // It has no caller to name, but its place among the variables is taken all the same.
-        self.variables.push((String::new(), Type::Address));
-        let expectations = self.expectations(node, false)?;
-        self.variables.pop();
-        if expectations.is_empty() {
-            // A template with no steps either has checked nothing, which its run says.
-            if root.get("actions").is_none_or(
-                |steps| matches!(&steps.content, Content::List(steps) if steps.is_empty()),
-            ) {
-                return Ok(None);
-            }
-            return Err(node.error(
-                "`expectedFinalState` expects nothing; name a state key under it, or leave it out",
-            ));
-        }
-        Ok(Some(Step {
-            expectations,
-            ..Step::new(node.with(Content::Null), None, Operation::Nothing)
-        }))
-    }
-
-    fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
+    pub(super) fn step(&mut self, node: &Node) -> Result<Step, Diagnostic> {
         let entries = node.entries()?;
         if let Some((key, _)) = entries
             .iter()
@@ -312,7 +178,7 @@ impl Reader<'_> {
         Ok(step)
     }
 
-    /// The first word of `node` that is a unit of money, with its decimals.
+    /// Returns the first word of `node` that is a unit of money, with its decimals.
     fn money_in<'n>(&self, node: &'n Node) -> Option<(&'n str, u8)> {
         node.text()
             .ok()?
@@ -334,18 +200,19 @@ impl Reader<'_> {
             return self.typed(node, &Type::Int);
         }
         let in_utc = || Offset::UTC.to_timestamp(text.parse().ok()?).ok();
-        let moment = text
+        let timestamp = text
             .parse::<Timestamp>()
             .ok()
             .or_else(in_utc)
             .filter(|_| key == "time");
-        let moment = moment.ok_or_else(|| {
+        let timestamp = timestamp.ok_or_else(|| {
             node.error("a date is for `time`, and written like 2030-12-31 or 2030-12-31T12:00Z")
         })?;
-        self.expression(node, &moment.as_second().to_string(), Some(&Type::Int))
+        self.expression(node, &timestamp.as_second().to_string(), Some(&Type::Int))
     }
 
-    /// A state variable by its name, or a slot by its number.
+    /// Reads one entry of `store`: a state variable by its name, or a slot by its number, with its
+    /// new value.
     fn store(
         &self,
         contract: &Node,
@@ -420,11 +287,12 @@ impl Reader<'_> {
             [None, None, None, None] => Operation::Nothing,
             [Some(name), None, None, None] => self.use_of(name, node)?,
             [None, Some(call), None, None] => {
-                let invocation = Invocation::parse(call.text()?, &self.scope, &self.variables);
-                let invocation =
-                    invocation.map_err(|chaintape_checks::ExpressionError { span, message }| {
-                        call.error_within(span, message)
-                    })?;
+                let text = call.text()?;
+                let parse = |text: &str| Invocation::parse(text, &self.scope, &self.variables);
+                let invocation = parse(text).map_err(|error| {
+                    let error = self.explain_field_order(text, error, parse);
+                    call.error_within(error.span, error.message)
+                })?;
                 Operation::Send(
                     Payload::Call(call.clone(), Box::new(invocation)),
                     payment()?,
@@ -437,7 +305,7 @@ impl Reader<'_> {
                 } else {
                     Some(send.need("data")?)
                 };
-                // Hex may be longer than any expression.
+                // Hex is parsed apart, because calldata may exceed the longest expression.
                 let data = match data {
                     Some(data) if data.text()?.contains('(') => {
                         Data::Computed(Box::new(self.typed(data, &Type::Bytes)?))
@@ -507,7 +375,7 @@ impl Reader<'_> {
         ))
     }
 
-    /// `ether` or a token, each with an amount.
+    /// Reads what `holder` is given. Each of `funds` is `ether` or a token, with an amount.
     pub(super) fn deals_to<'n>(
         &self,
         holder: &Node,

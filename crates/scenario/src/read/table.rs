@@ -1,4 +1,9 @@
-//! Steps from a table, as spreadsheets save it.
+//! Reading steps from a CSV or TSV table, as spreadsheets save it.
+//!
+//! The separator is the one that yields a header with an `action` or `call` column. Each column
+//! maps to a key of a step, a parameter or an expectation, and each row becomes the node that the
+//! same step would be in YAML. Anything that a spreadsheet may have garbled is refused, not
+//! guessed.
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,7 +13,10 @@ use chaintape_core::text::suggest;
 use chaintape_document::{Content, Diagnostic, Node, Source};
 use regex::Regex;
 
-use super::cells::{by_holder, deals, in_unit, lines_of, without_unit};
+use super::{
+    cells::{by_holder, deals, in_unit, lines_of, without_unit},
+    numbers::amount,
+};
 use crate::model::Bindings;
 
 const STEP_COLUMNS: [&str; 12] = [
@@ -26,19 +34,10 @@ const STEP_COLUMNS: [&str; 12] = [
     "description",
 ];
 
-/// A parameter or a state key of such a name comes first.
-const YIELDING_COLUMNS: [&str; 3] = ["give", "repeat", "mayRevert"];
-/// Columns for people alone.
+/// Step keys that are columns only if no parameter or state key has the same name.
+const FALLBACK_COLUMNS: [&str; 3] = ["give", "repeat", "mayRevert"];
+/// Columns of remarks, which are ignored.
 const NOTE_COLUMNS: [&str; 6] = ["note", "notes", "comment", "comments", "remarks", "#"];
-
-/// A cell that is one amount: a comparison's sign, the digits, and the rest.
-static AMOUNT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^([<>!=]*\s*[+-]?)(\d(?:[\d.,]|[ \u{a0}\u{202f}']\d{3})*)(E\+\d+)?((?:\s.*)?)$")
-        .expect("the pattern is valid")
-});
-
-static DOTTED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\b[1-9]\d{0,2}\.\d{3}\b").expect("the pattern is valid"));
 
 static BRACKETED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\([^()]*\)|\{[^{}]*\}|\[[^\[\]]*\]").expect("the pattern is valid")
@@ -50,8 +49,8 @@ pub(super) fn is_table(source: &Source) -> bool {
     source.has_extension("csv") || source.has_extension("tsv")
 }
 
-/// A header as people vary it.
-fn folded(text: &str) -> String {
+/// Returns a header in lower case, without spaces, underscores and hyphens.
+fn normalised(text: &str) -> String {
     text.chars()
         .filter(|c| !c.is_whitespace() && !"_-".contains(*c))
         .flat_map(char::to_lowercase)
@@ -91,12 +90,12 @@ fn rows(source: &Arc<Source>, separator: u8) -> impl Iterator<Item = Vec<Node>> 
     })
 }
 
-/// The rows below the header, as a list of steps.
+/// Converts the rows below the header into a list of steps.
 pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, Diagnostic> {
     let is_header = |row: &Vec<Node>| {
         row.iter()
             .filter_map(|cell| cell.text().ok())
-            .any(|text| ["action", "call"].contains(&&*folded(text)))
+            .any(|text| ["action", "call"].contains(&&*normalised(text)))
     };
     let found = [b',', b';', b'\t'].into_iter().find_map(|separator| {
         Some((
@@ -170,7 +169,7 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
             let is_a_row = |line: &str| {
                 let line = BRACKETED.replace_all(line, "");
                 let cells: Vec<_> = line.split(char::from(separator)).collect();
-                // In prose, a space follows a comma.
+                // In prose a space follows a comma, so separators without one suggest a row.
                 let tight = cells
                     .iter()
                     .skip(1)
@@ -209,7 +208,7 @@ pub(super) fn steps(source: &Arc<Source>, bindings: &Bindings) -> Result<Node, D
                     _ => in_unit(amount(cell, separator)?, units[place])?,
                 },
             );
-            // A mistake in an expression of the header is shown there.
+            // The key is an expression from the header, so a mistake in it is shown there.
             let entry = if section.is_some_and(|section| section != "params") {
                 (header[place].with(entry.0.content), entry.1)
             } else {
@@ -266,12 +265,15 @@ fn holds_text(name: &str, bindings: &Bindings) -> bool {
         })
 }
 
-/// The key that a column gives, and the map of the step that it is in.
+/// Resolves a header to the map of a step that it belongs in, such as `params`, and its key. `None`
+/// is the step itself.
 fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, String), Diagnostic> {
     let text = cell.text()?;
     let scope = &bindings.scope;
     let pick = |text: &str, known: &mut dyn Iterator<Item = String>| {
-        let mut alike: Vec<_> = known.filter(|name| folded(name) == folded(text)).collect();
+        let mut alike: Vec<_> = known
+            .filter(|name| normalised(name) == normalised(text))
+            .collect();
         alike.sort_by_key(|name| (name != text, name.clone()));
         alike.dedup();
         match &alike[..] {
@@ -307,13 +309,13 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
         return Ok((Some("params"), name));
     } else if let Some(name) = pick(text, &mut state_keys())? {
         return Ok((Some("expect"), name));
-    } else if let Some(name) = pick(text, &mut YIELDING_COLUMNS.into_iter().map(String::from))? {
+    } else if let Some(name) = pick(text, &mut FALLBACK_COLUMNS.into_iter().map(String::from))? {
         return Ok((None, name));
     }
     let (word, rest) = text
         .split_once([' ', '_', ':'])
         .map_or((text, ""), |(word, rest)| (word, rest.trim()));
-    match &*folded(word) {
+    match &*normalised(word) {
         _ if rest.is_empty() => {}
         "param" => {
             return Ok((
@@ -340,97 +342,19 @@ fn column(cell: &Node, bindings: &Bindings) -> Result<(Option<&'static str>, Str
     let known = || {
         STEP_COLUMNS
             .into_iter()
-            .chain(YIELDING_COLUMNS)
+            .chain(FALLBACK_COLUMNS)
             .map(String::from)
             .chain(parameters())
             .chain(state_keys())
     };
-    // `Notes` beside a parameter `votes` may be that one, mistyped.
-    let is_a_slip = || known().any(|name| strsim::osa_distance(&folded(&name), &folded(text)) <= 1);
-    if NOTE_COLUMNS.contains(&&*folded(text)) && (text == "#" || !is_a_slip()) {
+    // Ignoring `Notes` would hide a typo if there is a parameter `votes`.
+    let is_a_typo =
+        || known().any(|name| strsim::osa_distance(&normalised(&name), &normalised(text)) <= 1);
+    if NOTE_COLUMNS.contains(&&*normalised(text)) && (text == "#" || !is_a_typo()) {
         return Ok((Some("notes"), text.into()));
     }
     Err(cell.error(format_args!(
         "unknown column `{text}`{}",
         suggest(text, known())
-    )))
-}
-
-/// The cell with a number in it spelt as an expression spells it. What could mean two numbers is refused.
-pub(super) fn amount(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
-    let text = cell.text()?;
-    let Some((value, tolerance)) = text.split_once("+/-").or(text.split_once('±')) else {
-        return number(cell, separator);
-    };
-    let part = |text: &str| number(&cell.with(Content::Text(text.trim().into())), separator);
-    let (tolerance, sign) = tolerance
-        .trim()
-        .strip_suffix('%')
-        .map_or((tolerance, ""), |share| (share, "%"));
-    Ok(cell.with(Content::Text(
-        format!(
-            "{} +/- {}{sign}",
-            part(value)?.text()?,
-            part(tolerance)?.text()?
-        )
-        .into(),
-    )))
-}
-
-fn number(cell: &Node, separator: u8) -> Result<Node, Diagnostic> {
-    let text = cell.text()?;
-    let is_dotted = |found: &regex::Match<'_>| separator != b',' && found.start() > 0;
-    if let Some(found) = DOTTED
-        .find_iter(text)
-        .find(is_dotted)
-        .filter(|_| !AMOUNT.is_match(text) || !text.contains(','))
-    {
-        return Err(cell.error(format_args!(
-            "`{}` is ambiguous; leave out the dot for thousands, or add a 0 for decimals",
-            found.as_str()
-        )));
-    }
-    let Some(parts) = AMOUNT.captures(text) else {
-        return Ok(cell.clone());
-    };
-    let digits: String = parts[2]
-        .chars()
-        .filter(|c| c.is_ascii_digit() || ".,".contains(*c))
-        .collect();
-    if parts.get(3).is_some() {
-        return Err(cell.error(
-            "a spreadsheet wrote this number, and may have rounded it; use a unit, or format the cell as text",
-        ));
-    }
-    let marks: Vec<_> = digits.matches(['.', ',']).collect();
-    let groups: Vec<_> = digits.split(['.', ',']).collect();
-    let is_grouped = |groups: &[&str]| {
-        groups[0].len() <= 3
-            && !groups[0].starts_with('0')
-            && groups[1..].iter().all(|group| group.len() == 3)
-    };
-    let plain = match marks[..] {
-        [] => digits.clone(),
-        [mark] if is_grouped(&groups) && (mark == "," || separator != b',') => {
-            let whole = groups[0];
-            let decimals = groups[1];
-            return Err(cell.error(format_args!("`{digits}` is ambiguous; write `{whole}{decimals}` for thousands, or `{whole}.{decimals}0` for decimals")));
-        }
-        [_] => groups.join("."),
-        [first, ..] if marks.iter().all(|mark| *mark == first) && is_grouped(&groups) => {
-            groups.concat()
-        }
-        [first, .., last]
-            if let Some((decimals, whole)) = groups.split_last()
-                && first != last
-                && marks.iter().filter(|mark| **mark == last).count() == 1
-                && is_grouped(whole) =>
-        {
-            format!("{}.{decimals}", whole.concat())
-        }
-        _ => return Err(cell.error("this is not a number")),
-    };
-    Ok(cell.with(Content::Text(
-        format!("{}{plain}{}", &parts[1], &parts[4]).into(),
     )))
 }

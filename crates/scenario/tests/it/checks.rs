@@ -1,4 +1,4 @@
-//! The checks of a backtest, put to a scenario's transactions.
+//! The checks of a backtest, run on a scenario's transactions.
 
 use chaintape_scenario::Outcome;
 

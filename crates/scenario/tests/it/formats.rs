@@ -1,3 +1,5 @@
+//! YAML, JSON and tables, however editors and spreadsheets save or damage them.
+
 use chaintape_scenario::Outcome;
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -131,7 +133,7 @@ fn no_damage_to_a_file_causes_a_panic() {
     let text = lending(name);
     let at = at.index(lending(name).len());
            let damaged = format!("{}{scrap}{}", &text[..at], text.get(at + cut..).unwrap_or_default());
-           if let Err(error) = chaintape_scenario::Library::default().load(&folder.write(name, &damaged)) {
+           if let Err(error) = chaintape_scenario::Library::default().load(folder.write(name, &damaged)) {
                prop_assert!(error.place.is_some(), "{error}");
            }
        });

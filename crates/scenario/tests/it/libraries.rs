@@ -1,3 +1,5 @@
+//! Linking libraries into the contracts of the bindings.
+
 use std::fs;
 
 use chaintape_scenario::Outcome;
@@ -5,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{Folder, fixtures, says};
 
-/// 2 * 3, squared, and doubled again.
+/// Expects the linked contract's result: 3, doubled, squared, and doubled again.
 const SCENARIO: &str = "actions:\n  - expect: { answer: 72 }";
 const BOTH: &str = "{ Squaring: squaring, Doubling: doubling }";
 

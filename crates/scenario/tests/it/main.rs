@@ -5,6 +5,7 @@ mod formats;
 mod libraries;
 mod mistakes;
 mod random;
+mod reports;
 mod steps;
 
 use std::{
@@ -58,7 +59,7 @@ impl Folder {
         text: &str,
     ) -> Result<Vec<Report>, String> {
         let scenarios = library
-            .load(&self.write(name, text))
+            .load(self.write(name, text))
             .map_err(|error| error.to_string())?;
         let options = RunOptions {
             transcripts: true,

@@ -1,4 +1,7 @@
-use chaintape_scenario::{Outcome, SCHEMA};
+//! Mistakes in scenarios and bindings, and the messages that name them.
+
+use chaintape_scenario::{Library, Outcome, SCHEMA};
+use serde_json::json;
 
 use crate::{Folder, says};
 
@@ -309,4 +312,51 @@ fn running_out_of_gas_is_expected_only_by_name() {
             outcome
         );
     }
+}
+
+#[test]
+fn a_struct_with_its_fields_in_another_order_is_refused_with_that_cause() {
+    let terms = |[first, second]: [&str; 2]| {
+        let field = |name| json!({ "name": name, "type": "uint256" });
+        json!([{ "name": "terms", "type": "tuple", "components": [field(first), field(second)] }])
+    };
+    let function = |name, inputs, outputs| {
+        json!({
+            "type": "function", "name": name, "inputs": inputs, "outputs": outputs, "stateMutability": "view"
+        })
+    };
+    let abi = json!([
+        function("offer", json!([]), terms(["cap", "fee"])),
+        function("accepted", json!([]), terms(["fee", "cap"])),
+        function("accept", terms(["fee", "cap"]), json!([])),
+        function("extend", terms(["fee", "days"]), json!([])),
+    ]);
+    let folder = Folder::with(|_| {
+        "contracts: {desk: {artifact: ../../artifacts/Probe.json, abi: desk.json}}".into()
+    });
+    folder.write("desk.json", &abi.to_string());
+    let load = |step: &str| {
+        let text = format!("actions:\n- capture: {{terms: desk.offer()}}\n- {step}");
+        Library::default().load(folder.write("s.yaml", &text))
+    };
+    let by_name = "{cap: terms.cap, fee: terms.fee}";
+    for step in [
+        "{caller: deployer, call: desk.accept(terms)}",
+        "expect: {desk.accepted(): terms}",
+    ] {
+        says(
+            load(step).unwrap_err(),
+            &[
+                "s.yaml:3:",
+                "`terms` has the fields that are expected here, but in another order;",
+                by_name,
+            ],
+        );
+    }
+    load(&format!(
+        "{{caller: deployer, call: 'desk.accept({by_name})'}}"
+    ))
+    .unwrap();
+    let other_fields = load("{caller: deployer, call: desk.extend(terms)}").unwrap_err();
+    assert!(!other_fields.to_string().contains("another order"));
 }

@@ -1,3 +1,5 @@
+//! Random sequences, and the shrinking of those that fail.
+
 use chaintape_scenario::Outcome;
 
 use crate::{Folder, lending, says};

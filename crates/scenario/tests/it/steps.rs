@@ -1,3 +1,5 @@
+//! What steps do, and how their expectations pass and fail.
+
 use chaintape_scenario::{Handler, Library, Outcome};
 
 use crate::{Folder, lending, says};

@@ -1,4 +1,4 @@
-//! Each quoted swap on the chain's real state, with the real tokens.
+//! Simulating swaps and transfers on the chain's real state, with the real tokens.
 
 use alloy_primitives::{Address, U256};
 use alloy_sol_types::{SolCall, sol};
@@ -8,9 +8,9 @@ use chaintape_evm::{LocalTransaction, Overlay, Rules, State, raise_balance};
 
 use crate::{
     Route, Swap,
-    chain::{Chain, balance, is_native},
+    chain::{ForkedChain, balance, is_native},
     quote::TRADER,
-    report::Fault,
+    report::StageError,
 };
 
 sol! {
@@ -18,19 +18,19 @@ sol! {
     function transfer(address to, uint256 amount);
 }
 
-/// The real state, with changes that go nowhere.
-pub(super) struct Trial<'a> {
+/// The real state, with an overlay of changes that are thrown away afterwards.
+pub(super) struct DryRun<'a> {
     rules: &'a Rules,
     state: &'a dyn State,
     decoder: &'a Decoder,
     changes: Overlay,
-    /// The calls of the last transaction.
+    /// The call trace of the last transaction.
     pub(super) trace: Vec<String>,
-    /// The gas that it has used.
+    /// The gas that the last transaction used.
     gas: u64,
 }
 
-impl Trial<'_> {
+impl DryRun<'_> {
     fn send(&mut self, from: Address, to: Address, data: Vec<u8>) -> Result<(), String> {
         let run = LocalTransaction::call(from, to, data)
             .run(self.rules, &self.changes.over(self.state), false)
@@ -57,16 +57,22 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// How much more of `token` the holders have after a call.
+    /// Sends a call, given as sender, target and calldata, and returns how much of `token` the
+    /// holders gained.
     fn gain(
         &mut self,
         token: Address,
         holders: &[Address],
         call: (Address, Address, Vec<u8>),
     ) -> Result<U256, String> {
-        let held = |trial: &Self| {
+        let held = |dry_run: &Self| {
             let each = holders.iter().map(|&holder| {
-                balance(trial.rules, &trial.changes.over(trial.state), token, holder)
+                balance(
+                    dry_run.rules,
+                    &dry_run.changes.over(dry_run.state),
+                    token,
+                    holder,
+                )
             });
             each.sum::<Result<U256, _>>()
         };
@@ -108,8 +114,14 @@ impl Trial<'_> {
         } else {
             TRADER
         };
-        let funds =
-            |trial: &Self| balance(trial.rules, &trial.changes.over(trial.state), *sell, payer);
+        let funds = |dry_run: &Self| {
+            balance(
+                dry_run.rules,
+                &dry_run.changes.over(dry_run.state),
+                *sell,
+                payer,
+            )
+        };
         let had = funds(self)?;
         let bought = self.gain(*buy, holders, (TRADER, route.address, route.data.to_vec()))?;
         if funds(self)? < had {
@@ -119,18 +131,24 @@ impl Trial<'_> {
         }
     }
 
-    /// What arrives of a transfer to the pool and of one back, and the gas of each. `None` if nobody has any to send.
+    /// Transfers `amount` to the pool and back, and returns what arrived and the gas of each
+    /// transfer. Returns `None` if nobody has enough to send.
     pub(super) fn transfers(
         &mut self,
         token: Address,
         pool: Address,
         amount: U256,
     ) -> Result<Option<Vec<(U256, u64)>>, String> {
-        let held = |trial: &Self, holder| {
-            balance(trial.rules, &trial.changes.over(trial.state), token, holder)
+        let held = |dry_run: &Self, holder| {
+            balance(
+                dry_run.rules,
+                &dry_run.changes.over(dry_run.state),
+                token,
+                holder,
+            )
         };
         let mut parties = [(TRADER, pool), (pool, TRADER)];
-        // No balance of a rebasing token can be made up, so the pool sends first.
+        // A rebasing token's balance cannot be set in storage, so the pool sends first.
         if self.give(token, amount).is_err() {
             parties.reverse();
         }
@@ -149,8 +167,12 @@ impl Trial<'_> {
     }
 }
 
-pub(super) fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Decoder) -> Trial<'a> {
-    Trial {
+pub(super) fn dry_run<'a>(
+    last: &'a ForkedChain,
+    state: &'a dyn State,
+    decoder: &'a Decoder,
+) -> DryRun<'a> {
+    DryRun {
         rules: &last.rules,
         state,
         decoder,
@@ -160,10 +182,14 @@ pub(super) fn trial<'a>(last: &'a Chain, state: &'a dyn State, decoder: &'a Deco
     }
 }
 
-/// What a swap buys on chain, if it goes through.
-pub(super) fn try_swap(last: &Chain, swap: &Swap, route: &Route) -> Result<Option<U256>, Fault> {
-    last.settle(|state| {
-        trial(last, state, &Decoder::default())
+/// Returns what a swap buys on chain, or `None` if it fails.
+pub(super) fn try_swap(
+    last: &ForkedChain,
+    swap: &Swap,
+    route: &Route,
+) -> Result<Option<U256>, StageError> {
+    last.with_state(|state| {
+        dry_run(last, state, &Decoder::default())
             .swap(swap, route)
             .ok()
     })

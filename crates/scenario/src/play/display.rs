@@ -17,7 +17,7 @@ use crate::{
 
 const MAX_TRACE_LINES: usize = 200;
 
-/// A number exactly, in its unit if it has one.
+/// Formats a value. A number is shown exactly, in its unit if it has one.
 pub(super) fn amount(value: &Value, unit: Option<&Unit>) -> String {
     let (Value::Int(number), Some(Unit { name, decimals })) = (value, unit) else {
         return value.to_string();
@@ -41,7 +41,7 @@ pub(super) fn amount(value: &Value, unit: Option<&Unit>) -> String {
     )
 }
 
-/// Such as `alice: deposit(amount: 5 ether)`.
+/// Describes a step in one line, such as `alice does deposit(amount: 5 ether)`.
 fn title(step: &Node) -> String {
     let plain = |node: &Node| {
         node.text()
@@ -78,6 +78,7 @@ fn title(step: &Node) -> String {
 }
 
 impl World {
+    /// Returns a decoder that knows every actor and contract so far, by name and by ABI.
     pub(super) fn decoder(&self) -> Decoder {
         let mut decoder = self.bindings.decoder.clone();
         for ((name, abi), &address) in self.bindings.scope.addresses.iter().zip(&self.addresses) {
@@ -105,7 +106,8 @@ impl World {
         decoder.with_labels(&format!("{:#x}.{text}", log.address))
     }
 
-    /// Makes a failure of what stopped an outermost step.
+    /// Turns the reason that a top-level step stopped into a [`Failure`], with names and a call
+    /// trace.
     pub(super) fn explain(&self, stop: Stop, step: &Step, position: &str) -> Stop {
         let mut mismatches = match stop.0 {
             Cause::Mismatches(mismatches) => mismatches,
@@ -124,7 +126,7 @@ impl World {
             }],
             cause => return Stop(cause),
         };
-        mismatches.splice(..0, self.objections.iter().cloned());
+        mismatches.splice(..0, self.check_failures.iter().cloned());
         let decoder = self.decoder();
         for Mismatch {
             message,
@@ -163,7 +165,8 @@ impl World {
         })))
     }
 
-    /// The step that has just been taken, and how each of its transactions ended.
+    /// Returns the transcript of the step that has just run: its title, and each transaction's
+    /// events or revert.
     pub(super) fn transcribe(&self, number: usize, step: &Step) -> String {
         let decoder = self.decoder();
         let mut text = format!(
@@ -186,7 +189,7 @@ impl World {
         text
     }
 
-    /// A line for each state key, and for each actor's.
+    /// Returns a line for each state key, and for each actor's state keys.
     pub(super) fn all_state(&self) -> Result<String, Stop> {
         let bindings = &self.bindings;
         let decoder = self.decoder();
@@ -196,7 +199,7 @@ impl World {
             .iter()
             .zip(&bindings.actors)
             .skip(1);
-        self.look(None, &[], |moment| {
+        self.with_context(None, &[], |context| {
             let global = bindings
                 .scope
                 .definitions
@@ -218,7 +221,7 @@ impl World {
                         .and_then(|style| style.unit.as_ref());
                     let value = expression.evaluate(&EvalContext {
                         variables: &variables,
-                        ..*moment
+                        ..*context
                     });
                     let value = value
                         .map_or_else(|cause| format!("({cause})"), |value| amount(&value, unit));

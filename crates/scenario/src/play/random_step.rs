@@ -9,17 +9,18 @@ use crate::{Stop, model::Action};
 
 /// One random step.
 #[derive(Clone)]
-pub(super) struct Move {
+pub(super) struct RandomStep {
     pub(super) action: Arc<Action>,
     pub(super) caller: Address,
     pub(super) arguments: Vec<Value>,
-    /// The arguments that are the most that their range allowed. They stay that when other steps change.
+    /// The indices of the arguments that are at their parameter's maximum. They follow that maximum
+    /// when shrinking changes earlier steps.
     pub(super) maximal: Vec<usize>,
 }
 
-/// What came of a move. One that reverts leaves nothing behind.
+/// The result of a random step. A step that reverts is discarded, with all of its changes.
 pub(super) enum Effect {
-    Held,
-    Dropped,
-    Broke(Stop),
+    Passed,
+    Discarded,
+    Failed(Stop),
 }

@@ -1,4 +1,4 @@
-//! What every fetcher does with a transport.
+//! Sending requests over a transport, and decoding and validating what fetchers are given.
 
 use chaintape_core::{
     FetchError, HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, text::shorten,
@@ -34,7 +34,7 @@ pub(crate) async fn batch<T: DeserializeOwned>(
         .collect()
 }
 
-/// The JSON that a REST request is answered with. Anything else is a refusal.
+/// Sends a REST request and returns its JSON body. An error status or any other body is a refusal.
 pub(crate) async fn json(
     transport: &dyn Transport,
     request: &HttpRequest,
@@ -55,7 +55,7 @@ pub(crate) fn json_in(response: &HttpResponse) -> Result<Value, FetchError> {
         })
 }
 
-/// A number, however a service writes it: as one, in decimal text, or in `0x` text.
+/// Reads a number in any form that services use: a JSON number, decimal text, or `0x` text.
 pub(crate) fn number(value: &Value) -> Option<u64> {
     let parse = |text: &str| match text.strip_prefix("0x") {
         Some("") => Some(0),
@@ -72,7 +72,7 @@ pub(crate) fn invalid(text: &str, expected: &'static str) -> FetchError {
     }
 }
 
-/// `text`, if it is base58 of this many bytes.
+/// Returns `text` trimmed, if it is the base58 of `length` bytes.
 pub(crate) fn base58<'a>(
     text: &'a str,
     length: usize,
@@ -88,6 +88,7 @@ pub(crate) fn base58<'a>(
         .ok_or_else(|| invalid(text, expected))
 }
 
+/// Fails unless the id that was computed from a transaction's bytes is the one that was asked for.
 pub(crate) fn prove(id: &str, computed: &str) -> Result<(), FetchError> {
     if id == computed {
         Ok(())

@@ -1,4 +1,10 @@
-//! The state that a quote may see: what is indexed, what the test lists, and what entry points reach.
+//! The state that a quote may see: what is indexed, what the test lists, and what entry points
+//! reach.
+//!
+//! An indexed contract has only its indexed code and storage. An account in `initialized_accounts`
+//! has its real state at the first block, with the indexed changes on top. A contract that an entry
+//! point reaches has its real state at the last block. Touching any other account fails the quote,
+//! since it would fail in production too.
 
 use std::collections::BTreeSet;
 
@@ -8,26 +14,27 @@ use chaintape_evm::{
     revm::state::AccountInfo,
 };
 
-use crate::{chain::Chain, indexed::Indexed, report::Fault};
+use crate::{chain::ForkedChain, indexed::Indexed, report::StageError};
 
-pub(crate) struct OffChain<'a> {
+pub(crate) struct QuoteState<'a> {
     pub(super) indexed: &'a Indexed,
-    /// Listed accounts are as they were at the first block, with what was indexed since on top.
-    first: &'a Chain,
-    pub(super) last: &'a Chain,
+    /// The chain at the first block, which listed accounts are read from.
+    first: &'a ForkedChain,
+    pub(super) last: &'a ForkedChain,
     listed: &'a [Address],
     reached: BTreeSet<Address>,
 }
 
-impl<'a> OffChain<'a> {
-    /// Traces the entry points at the last block.
+impl<'a> QuoteState<'a> {
+    /// Builds the state, running the entry points at the last block to learn which contracts they
+    /// reach.
     pub(crate) fn new(
         indexed: &'a Indexed,
-        first: &'a Chain,
-        last: &'a Chain,
+        first: &'a ForkedChain,
+        last: &'a ForkedChain,
         listed: &'a [Address],
-    ) -> Result<Self, Fault> {
-        let reached = last.settle(|state| {
+    ) -> Result<Self, StageError> {
+        let reached = last.with_state(|state| {
             let runs = indexed.entry_points().filter_map(|(from, to, data)| {
                 LocalTransaction::call(from, to, data)
                     .run(&last.rules, state, false)
@@ -48,19 +55,20 @@ impl<'a> OffChain<'a> {
     }
 
     /// Fails if a call has touched an account that is neither known nor `placed` there for the quote.
-    pub(super) fn refuse_strangers(
+    pub(super) fn refuse_unknown_accounts(
         &self,
         run: &Execution,
         placed: &BTreeSet<Address>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), StageError> {
         let is_precompile = |address: &Address| address[..18] == [0; 18] && address[18] < 2;
-        let strangers = run.changes.iter().filter(|(address, account)| {
+        let unknown = run.changes.iter().filter(|(address, account)| {
             !(account.is_created()
                 || is_precompile(address)
                 || placed.contains(*address)
                 || self.knows(**address))
         });
-        // Of several, the first that was called: the others may follow from its empty answer.
+        // The account that was called first is reported, as the others may follow from its empty
+        // answer.
         let order = |address: &&Address| {
             (
                 run.calls
@@ -71,8 +79,8 @@ impl<'a> OffChain<'a> {
                 **address,
             )
         };
-        if let Some(address) = strangers.map(|(address, _)| address).min_by_key(order) {
-            return Err(Fault::failed(format!(
+        if let Some(address) = unknown.map(|(address, _)| address).min_by_key(order) {
+            return Err(StageError::failed(format!(
                 "account not initialised: {address:#x}. Either the package must index this contract, or, if it was \
                  created before the first block, add it to `initialized_accounts`"
             )));
@@ -86,12 +94,16 @@ impl<'a> OffChain<'a> {
             || self.reached.contains(&address)
     }
 
-    /// What `work` gives on it. Accounts that it does not know read as absent.
-    pub(super) fn settle<T>(&self, mut work: impl FnMut(&dyn State) -> T) -> Result<T, Fault> {
-        self.first.settle(|first| {
-            self.last.settle(|last| {
+    /// Runs `work` on this state, in which unknown accounts read as absent. `work` must have no
+    /// side effects.
+    pub(super) fn with_state<T>(
+        &self,
+        mut work: impl FnMut(&dyn State) -> T,
+    ) -> Result<T, StageError> {
+        self.first.with_state(|first| {
+            self.last.with_state(|last| {
                 work(&View {
-                    off_chain: self,
+                    quote_state: self,
                     first,
                     last,
                 })
@@ -101,15 +113,16 @@ impl<'a> OffChain<'a> {
 }
 
 struct View<'a> {
-    off_chain: &'a OffChain<'a>,
+    quote_state: &'a QuoteState<'a>,
     first: &'a dyn State,
     last: &'a dyn State,
 }
 
 impl View<'_> {
-    /// What the indexed changes of an account lie on, and whether they apply.
+    /// Returns the state that an account is read from, and whether indexed changes apply on top of
+    /// it.
     fn below(&self, address: Address) -> (&dyn State, bool) {
-        match self.off_chain {
+        match self.quote_state {
             // An account that an entry point reaches is kept up to date, listed or not.
             own if own.listed.contains(&address) => (
                 if own.reached.contains(&address) {
@@ -133,7 +146,7 @@ impl State for View<'_> {
 
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let (below, is_indexed) = self.below(address);
-        let indexed = self.off_chain.indexed;
+        let indexed = self.quote_state.indexed;
         let account = below.account(address)?;
         if !is_indexed {
             return Ok(account);
@@ -158,7 +171,7 @@ impl State for View<'_> {
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         let (below, is_indexed) = self.below(address);
-        self.off_chain
+        self.quote_state
             .indexed
             .slot(address, slot)
             .filter(|_| is_indexed)
