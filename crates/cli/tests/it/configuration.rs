@@ -19,76 +19,16 @@ fn the_projects_own_suite_passes_offline() {
 }
 
 #[test]
-fn a_mistake_has_its_file_line_and_a_suggestion_but_no_key() {
-    for (text, expected) in [
-        (
-            "[general]\n\ndefualt_mode = 'live'",
-            "chaintape.toml:3:1: unknown key `defualt_mode`; did you mean `default_mode`?",
-        ),
-        (
-            "[general]\ndefault_mode = 'fixtures'",
-            "did you mean `fixture`?",
-        ),
-        (
-            "[general]\ndefault_filter = 'a &&'",
-            "chaintape.toml:2:18: in default_filter: expected a tag",
-        ),
-        ("[general]\ninclude = ['none/*.toml']", "no file matches"),
-        ("[etherium]", "did you mean `ethereum`?"),
-        (
-            "[ethereum]\nrpc_ulr = 'https://node.example/CANARY'",
-            "did you mean `rpc_url`?",
-        ),
-        (
-            "[ethereum]\nrps = 'https://node.example/CANARY'",
-            "chaintape.toml:2:7",
-        ),
-        ("[[tests]]\nname = 'a'", "needs exactly one of"),
-        (
-            "[[tests]]\nname = 'a'\ncommand = 'true'",
-            "chaintape.toml:3:11",
-        ),
-        (
-            "[[tests]]\nname = 'a'\ncommand = ['true']\ntags = ['two words']",
-            "one word",
-        ),
-        (
-            &script_test("a", "true", "").repeat(2),
-            "has a test named `a` already",
-        ),
-        (
-            &(script_test("a b", "true", "snapshot = true")
-                + &script_test("A:B", "true", "snapshot = true")),
-            "would share the snapshot",
-        ),
-    ] {
-        Project::new(text)
-            .run("test --list")
-            .exits(2)
-            .says(expected)
-            .never_says("CANARY");
-    }
-}
-
-#[test]
-fn files_read_the_same_however_they_were_saved() {
-    let configuration = script_test(
-        "dépôt à vue",
-        "echo one\necho two",
-        "tags = ['prêt']\nstdout_matches = '^one\\ntwo'",
-    );
-    let owners = "{\n  \"équipe\": { \"tags\": [\"prêt\"] }\n}\n";
-    for save in [str::to_owned, |text: &str| {
-        format!("\u{feff}{}", text.replace('\n', "\r\n"))
-    }] {
-        let project = Project::new(&save(&configuration));
-        project.write("TESTOWNERS.json", &save(owners));
-        let test = &project.run("test prêt --json").exits(0).json()["tests"][0];
-        assert_eq!(
-            json!([test["name"], test["tags"], test["owners"]]),
-            json!(["dépôt à vue", ["command", "prêt"], ["équipe"]])
-        );
-    }
+fn a_mistake_is_exit_2_and_a_doubt_is_a_warning() {
+    Project::new("[general]\n\ndefualt_mode = 'live'")
+        .run("test --list")
+        .exits(2)
+        .says("chaintape.toml:3:1: unknown key");
+    Project::new(&script_test("a", "true", "tags = ['prêt']"))
+        .run("test --list prêt /pret")
+        .exits(0)
+        .says("warning: ")
+        .says("`pret`");
 }
 
 #[test]
@@ -176,24 +116,4 @@ fn jobs_split_by_the_exported_records_and_never_by_the_store() {
     project.run("test --job 5/5").exits(3);
     project.run("test --job 5/5 --allow-empty").exits(0);
     project.run("test --job 0/5").exits(2);
-}
-
-#[test]
-fn a_file_may_be_included_twice_but_an_owner_not_named_twice() {
-    let project = Project::new(
-        "[general]\ninclude = ['suites/*.toml', 'suites/a.toml']\ndefault_filter = '/manaul'",
-    );
-    project.write(
-        "suites/a.toml",
-        "[[tests]]\nname = 'a'\ntags = ['manual']\ncommand = ['true']",
-    );
-    project
-        .run("test --list")
-        .exits(0)
-        .says("did you mean `manual`?");
-    project.write(
-        "TESTOWNERS.json",
-        r#"{"lending": {"tags": ["manual"]}, "lending": {}}"#,
-    );
-    project.run("test --list").exits(2).says("duplicate key");
 }

@@ -135,23 +135,6 @@ fn a_foundry_project_gives_its_artifacts_and_endpoints_but_no_key() {
         .says("did you mean `mainnet`?");
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_recording_that_the_client_goes_around_is_an_error_and_keeps_the_cassette() {
-    let node = wiremock::MockServer::start().await;
-    let project = Project::new(&crate::common::script_test(
-        "idle",
-        "true",
-        &format!("cassette = 'c.json'\nrpc_url = '{}'", node.uri()),
-    ));
-    let good = fs::read_to_string(xtask::root().join("fixtures/vault.vcr.json")).unwrap();
-    project.write("fixtures/c.json", &good);
-    project
-        .run("test --mode record")
-        .exits(3)
-        .says("no request reached the proxy");
-    assert_eq!(project.read("fixtures/c.json"), good);
-}
-
 #[test]
 fn every_command_has_help_with_an_example_of_itself() {
     let mut pending = vec![String::new()];

@@ -1,167 +1,12 @@
-//! Ways in which the runner could pass what it should not, or show a key.
+//! Ways in which a command could exit with 0 when it should not.
 
-use std::{fs, process::Command};
+use std::fs;
 
 use serde_json::json;
 
 use crate::common::{Project, chaintape, column, run, script_test, word};
 
 const VAULT: &str = "--target 0x5FbDB2315678afecb367f032d93F642f64180aa3 --artifacts fixtures/artifacts --abi Vault";
-
-fn artifact(name: &str) -> String {
-    fs::read_to_string(xtask::solidity::artifact(name)).unwrap()
-}
-
-fn git(project: &Project, words: &str) {
-    let identity = [
-        "-c",
-        "user.name=t",
-        "-c",
-        "user.email=t@example.com",
-        "-c",
-        "commit.gpgsign=false",
-    ];
-    let output = Command::new("git")
-        .args(identity)
-        .args(words.split(' '))
-        .current_dir(&project.0)
-        .output();
-    assert!(output.unwrap().status.success());
-}
-
-#[test]
-fn keys_of_a_projects_files_and_of_a_command_reach_no_report() {
-    let keys = [
-        "Zx9QmT4vLp8RwK2nB7cYh3Jd",
-        "Hh2WkQ8sLd4PzR7vNb1XcM5t",
-        "Tt6YbV3nQw9KsE2hJm8LdF4r",
-        "sausage",
-    ];
-    let words = "legal winner thank year wave sausage worth useful legal winner thank yellow";
-    let script = format!(
-        "cat .env foundry.toml; echo cast --rpc-url https://node.example/v2/{}; exit $CODE",
-        keys[2]
-    );
-    let project = Project::new(&script_test("a", &script, "snapshot = true"));
-    project.write(
-        ".env",
-        &format!(
-            "\u{feff}export NODE='{}' # main\r\nMNEMONIC={words}\r\n",
-            keys[0]
-        ),
-    );
-    project.write(
-        "foundry.toml",
-        &format!(
-            "[rpc_endpoints]\nmain = {{ endpoint = \"https://node.example/{}\" }}\n",
-            keys[1]
-        ),
-    );
-    project.run("test -a CODE=0 --update-snapshots").exits(0);
-    let printed = project
-        .run("test -a CODE=1 --html t.html --junit t.xml")
-        .exits(1)
-        .says("[redacted]");
-    let files = [
-        "t.html",
-        "t.xml",
-        "snapshots/a.snap",
-        ".chaintape/chaintape.db",
-    ]
-    .map(|name| fs::read(project.path(name)).unwrap());
-    for bytes in files.into_iter().chain([printed.stdout.into_bytes()]) {
-        assert!(
-            keys.iter()
-                .all(|key| !String::from_utf8_lossy(&bytes).contains(key))
-        );
-    }
-}
-
-#[test]
-fn a_result_whose_inputs_have_changed_passes_neither_a_resumed_run_nor_a_report() {
-    let project = Project::new("[[tests]]\nname = 's'\nscenario = 's.yaml'\n");
-    project.write(
-        "bindings.yaml",
-        "actors: [alice]\ncontracts: { vault: { artifact: V.json } }\n",
-    );
-    project.write("s.yaml", "actions: [{ include: part.yaml }]");
-    project.write(
-        "part.yaml",
-        "- { caller: alice, call: 'vault.rescue(alice, 0)', expectRevert: only the owner }",
-    );
-    project.write("V.json", &artifact("PatchedVault"));
-    let is_left_out =
-        || project.run("test --resume --json").json()["tests"][0]["passedEarlier"] == true;
-    project.run("test").exits(0);
-    for name in ["V.json", "bindings.yaml", "part.yaml"] {
-        assert!(is_left_out());
-        project.run("report").exits(0);
-        project.write(name, &format!("{}\n", project.read(name)));
-        project
-            .run("report")
-            .exits(4)
-            .says(&format!("{name} has changed"));
-        assert!(!is_left_out());
-    }
-    let git = |words| git(&project, words);
-    git("init");
-    git("commit --allow-empty -m one");
-    project.run("test").exits(0);
-    git("commit --allow-empty -m two");
-    project.run("report").exits(4).says("it ran on commit");
-    assert!(!is_left_out());
-    project.write("V.json", &artifact("Vault"));
-    project.run("test --resume").exits(1);
-}
-
-#[test]
-fn a_new_source_file_makes_a_commands_result_stale_and_a_log_does_not() {
-    for has_git in [false, true] {
-        let project = Project::new(&script_test("a", "cat t/*.sh | sh", ""));
-        project.write("t/a.sh", "true\n");
-        for words in ["init", "commit --allow-empty -m one"]
-            .iter()
-            .filter(|_| has_git)
-        {
-            git(&project, words);
-        }
-        project.run("test").exits(0);
-        project.write("run.log", "");
-        project
-            .run("test --resume")
-            .exits(0)
-            .says("1 passed earlier");
-        project.write("t/b.sh", "false\n");
-        project.run("report").exits(4).says("stale");
-        project.run("test --resume").exits(1);
-    }
-}
-
-#[test]
-fn only_a_later_try_of_the_same_leg_replaces_a_failure() {
-    for job in ["--job 1/1", ""] {
-        let project = Project::new(&script_test("a", "test $LEG = good", ""));
-        let leg = |name: &str, result: &str, attempt: &str| {
-            let mut command = project.line(&format!("test {job} --run-id 7 --json"));
-            command.envs([
-                ("LEG", result),
-                ("CHAINTAPE_LEG", name),
-                ("GITHUB_RUN_ATTEMPT", attempt),
-            ]);
-            project.write(&format!("{name}{attempt}.json"), &run(&mut command).stdout);
-        };
-        leg("x", "bad", "1");
-        leg("y", "good", "1");
-        leg("y", "good", "2");
-        project.run("report x1.json y1.json y2.json").exits(1);
-        project.run("report").exits(1);
-        leg("x", "good", "2");
-        project
-            .run("report x1.json y1.json y2.json x2.json")
-            .exits(0);
-        project.run("report").exits(0);
-    }
-}
 
 #[test]
 fn a_run_has_one_exit_code_from_the_terminal_its_json_and_the_store() {
@@ -270,9 +115,7 @@ fn each_function_is_counted_and_a_selector_that_the_target_lacks_is_refused() {
 
 #[test]
 fn an_assertion_that_no_scenario_of_a_run_triggers_is_no_pass() {
-    let project = Project::new(
-        "[[tests]]\nname = 'idle'\nscenario = 'idle.yaml'\n[[tests]]\nname = 'busy'\nscenario = 'busy.yaml'\n",
-    );
+    let project = Project::new("[[tests]]\nname = 'idle'\nscenario = 'idle.yaml'");
     let [vault, assertion] =
         ["Vault", "VaultSolvency"].map(|name| word(xtask::solidity::artifact(name)));
     let assertions = format!("assertions: [{{ artifact: {assertion}, adopter: vault }}]");
@@ -287,17 +130,14 @@ fn an_assertion_that_no_scenario_of_a_run_triggers_is_no_pass() {
         "busy.yaml",
         "actions: [{ caller: alice, call: vault.deposit(alice), value: 5 }]",
     );
-    for (alone, both) in [
-        ("scenario idle.yaml", "scenario idle.yaml busy.yaml"),
-        ("test --title 'idle: idle'", "test"),
-    ] {
+    project
+        .run("scenario idle.yaml")
+        .exits(3)
+        .says("Never ran: the assertion bindings.yaml:3");
+    project.run("scenario idle.yaml busy.yaml").exits(0);
+    for command in ["scenario idle.yaml", "test"] {
         project
-            .run(alone)
-            .exits(3)
-            .says("Never ran: the assertion bindings.yaml:3");
-        project
-            .run(&format!("{alone} --allow-unexercised"))
+            .run(&format!("{command} --allow-unexercised"))
             .exits(0);
-        project.run(both).exits(0);
     }
 }

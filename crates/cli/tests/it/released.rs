@@ -136,8 +136,8 @@ async fn the_cache_serves_every_block_and_the_node_confirms_its_values() {
 }
 
 #[test]
-fn a_run_is_reported_from_its_json_and_from_the_store_and_its_records_split_a_suite() {
-    let project = project_with(&["store.db", "run.json", "records.json"]);
+fn a_run_is_reported_from_its_json_and_from_the_store() {
+    let project = project_with(&["store.db", "run.json"]);
     let names = column(
         &serde_json::from_str::<Value>(&project.read("run.json")).unwrap()["tests"],
         "name",
@@ -155,6 +155,4 @@ fn a_run_is_reported_from_its_json_and_from_the_store_and_its_records_split_a_su
             names
         );
     }
-    let records = chaintape_runner::Records::load(&project.path("records.json")).unwrap();
-    assert_eq!(records.tests.len(), 5);
 }

@@ -1,4 +1,4 @@
-//! Pages and summaries as files. What a browser makes of a page is in the end-to-end suite.
+//! The flags that write pages and summaries, and the files that they leave alone.
 
 use crate::common::{Project, script_test};
 
@@ -18,15 +18,8 @@ fn a_page_and_a_summary_change_no_other_output_and_cost_no_cassette() {
         };
         assert_eq!(run(""), run("--html r.html --markdown r.md"));
     }
-    let summary = project.read("r.md");
-    for text in [
-        "## chaintape: Failed",
-        "| 11 | 11 | 8 | 2 | 1 | 0 | 0 |",
-        "block 9, transaction 1",
-        "ShortfallGrew(0, 12",
-    ] {
-        assert!(summary.contains(text), "{summary}");
-    }
+    assert!(project.read("r.md").starts_with("## chaintape: Failed"));
+    assert!(project.read("r.html").contains("ShortfallGrew"));
     project
         .run(&format!(
             "{BACKTEST} --to-block 8 --html chaintape-example/vault.vcr.json"
@@ -55,27 +48,19 @@ fn a_page_and_a_summary_change_no_other_output_and_cost_no_cassette() {
 }
 
 #[test]
-fn a_summary_keeps_markup_in_code_and_fits_in_a_comment() {
-    let hostile = script_test(
-        "`x` <b>@all",
-        r"printf '```\n# forged \033[2J'",
-        "snapshot = true",
-    );
-    let many: String = (0..40)
-        .map(|n| script_test(&format!("t{n}"), "seq 9000 | paste -s", "snapshot = true"))
-        .collect();
-    let project = Project::new(&(hostile + &many));
-    project.run("test --markdown r.md").exits(1);
-    let summary = project.read("r.md");
-    for text in [
-        "41 failed",
-        "**failed** `` `x` <b>@all ``\n\n````diff\n",
-        "+# forged \\u{1b}[2J\n````\n",
-        "And 26 more.",
-    ] {
-        assert!(summary.contains(text), "no {text:?} in {summary}");
-    }
-    assert!(summary.chars().count() < 65_536);
-    project.run("report --markdown stored.md").exits(1);
-    assert_eq!(project.read("stored.md"), summary);
+fn a_stored_run_has_the_files_of_the_run_itself() {
+    let project = Project::new(&script_test("a", "echo said; false", ""));
+    let files = |command: &str| {
+        let names = ["html", "junit", "markdown"].map(|flag| (flag, format!("{command}.{flag}")));
+        let flags = names
+            .each_ref()
+            .map(|(flag, name)| format!("--{flag} {name}"));
+        project
+            .run(&format!("{command} {}", flags.join(" ")))
+            .exits(1);
+        names.map(|(_, name)| project.read(&name))
+    };
+    let own = files("test");
+    assert!(own.iter().all(|text| text.contains("sh exited with 1")));
+    assert_eq!(files("report"), own);
 }

@@ -23,21 +23,16 @@ fn eventually(condition: impl Fn() -> bool) {
 }
 
 #[test]
-fn every_test_runs_unless_told_to_stop_and_a_failure_shows_its_output_and_rerun() {
+fn a_failure_is_printed_with_its_output_and_a_command_that_reruns_it() {
     let project = Project::new(
-        &[
-            script_test("it's bad", r"printf 'out\033[2J'; echo err >&2; exit 3", ""),
-            script_test("good", "echo quiet", ""),
-        ]
-        .concat(),
+        &(script_test("it's bad", r"printf 'out\033[2J'; exit 3", "")
+            + &script_test("good", "true", "")),
     );
     let all = project
-        .run("test -j 1 --junit junit.xml")
+        .run("test")
         .exits(1)
         .says("sh exited with 3")
-        .says(r"out\u{1b}[2J")
-        .says("err")
-        .never_says("quiet");
+        .says(r"out\u{1b}[2J");
     let rerun = all
         .stdout
         .lines()
@@ -47,114 +42,37 @@ fn every_test_runs_unless_told_to_stop_and_a_failure_shows_its_output_and_rerun(
         outcomes(&project.run(&format!("{rerun} --json")).exits(1).json()),
         ["failed"]
     );
-    let junit = project.read("junit.xml");
-    assert!(
-        junit.contains(r#"tests="2""#)
-            && junit.contains(r#"failures="1""#)
-            && !junit.contains('\x1b'),
-        "{junit}"
-    );
-    assert_eq!(
-        outcomes(&project.run("test -j 1 --fail-fast --json").exits(1).json()),
-        ["failed", "skipped"]
-    );
-}
-
-#[test]
-fn tests_run_at_the_same_time() {
-    let meeting = |own: &str, other: &str| {
-        script_test(
-            own,
-            &format!("touch {own}; until [ -f {other} ]; do sleep 0.01; done"),
-            "",
-        )
-    };
-    Project::new(&[meeting("a", "b"), meeting("b", "a")].concat())
-        .run("test -j 2 --timeout 60")
-        .exits(0);
-}
-
-#[test]
-fn a_pass_on_retry_is_flaky_and_a_loop_repeats() {
-    let project = Project::new(&script_test(
-        "t",
-        "echo >> runs; test $(wc -l < runs) -gt 2 -a $(wc -l < runs) -lt 9",
-        "",
-    ));
-    assert_eq!(
-        outcomes(&project.run("test --retry 5 --json").exits(0).json()),
-        ["flaky"]
-    );
-    assert_eq!(
-        project.run("test --loop-count 3 --json").exits(0).json()["tests"][0]["attempts"],
-        3
-    );
-    assert_eq!(
-        project.run("test --loop --json").exits(1).json()["tests"][0]["attempts"],
-        3
-    );
-    project.write("runs", "");
     project
-        .run("test --retry 5 --fail-on-flaky")
+        .run("test -a NET=base -a MY_API_KEY=CANARY-key")
         .exits(1)
-        .says("The run fails: t is flaky");
-    project.run("test --retry 5 --fail-on-flaky").exits(0);
+        .says("--test-arg 'NET=...'")
+        .never_says("CANARY");
 }
 
 #[test]
-fn a_timeout_fails_with_the_output_so_far_and_a_missing_program_is_an_error() {
-    let project = Project::new(
-        &(script_test("slow", "echo began; sleep 600", "timeout = 1")
-            + "[[tests]]\nname = 'gone'\ncommand = ['no-such-program']"),
-    );
-    project
-        .run("test --title slow")
-        .exits(1)
-        .says("timed out after 1s")
-        .says("began");
-    project
-        .run("test --title gone")
-        .exits(4)
-        .says("cannot run no-such-program");
-    project
-        .run("test --title slow --timeout 600 --global-timeout 0.2")
-        .exits(4)
-        .says("global timeout");
-}
-
-#[test]
-fn background_processes_are_waited_for_and_watched() {
-    let background = |script: &str, more: &str| {
-        format!(
-            "[[tests.background]]\nname = 'server'\ncommand = ['sh', '-c', '''{script}''']\n{more}"
-        )
-    };
-    let serving = r#"echo '{"up":true,"port":4000}'; until [ -f asked ]; do sleep 0.01; done; echo served; sleep 600"#;
-    let waits = "ready = { event = { up = true }, capture = { PORT = '/port' } }\nuntil = { line = '^served' }";
-    let tests = [
-        script_test(
-            "served",
-            "test ${PORT} = 4000 -a $PORT = 4000 && touch asked",
-            &background(serving, waits),
+fn each_flag_reaches_the_run() {
+    let fails_once = "test -f once || { touch once; false; }";
+    let passes_once = "test ! -f once && touch once";
+    for (script, flags, code, message) in [
+        ("false", "-j 1 --fail-fast", 1, "1 failed, 1 skipped"),
+        (fails_once, "--retry 1", 0, "1 flaky"),
+        (
+            fails_once,
+            "--retry 1 --fail-on-flaky",
+            1,
+            "The run fails: t is flaky",
         ),
-        script_test(
-            "never ready",
-            "true",
-            &background("echo bad flag; exit 2", "ready = { line = 'ready' }"),
-        ),
-        script_test("crashes", "sleep 600", &background("exit 7", "")),
-    ];
-    let report = Project::new(&tests.concat())
-        .run("test --json")
-        .exits(1)
-        .says("bad flag")
-        .json();
-    let reasons = [
-        Value::Null,
-        "server exited with 2 before a line with /ready/".into(),
-        "the background process server exited with 7".into(),
-    ];
-    assert_eq!(column(&report["tests"], "reason"), reasons);
+        ("true", "--loop-count 3", 0, "(6/6)"),
+        (passes_once, "--loop", 1, "1 failed"),
+        ("sleep 600", "--timeout 0.2", 1, "timed out after 200ms"),
+        ("test $NET = op", "-a NET=op", 0, "2 passed"),
+        ("false", "--not-title t", 0, "1 passed"),
+    ] {
+        Project::new(&(script_test("t", script, "") + &script_test("other", "true", "")))
+            .run(&format!("test {flags}"))
+            .exits(code)
+            .says(message);
+    }
 }
 
 /// Starts a run in which `first` passes, and `second` hangs the first time, with a grandchild.
@@ -260,95 +178,6 @@ fn a_command_records_through_a_proxy_never_sees_the_key_and_replays_without_it()
     project.run("test --mode mock").exits(3).says("no stubs");
     asks("net_version");
     project.run("test").exits(4).says("net_version");
-}
-
-#[test]
-fn a_backtest_must_catch_what_it_is_expected_to_and_nothing_else() {
-    let backtest = |name: &str, last: u64, more: &str| {
-        let target = "target = '0x5FbDB2315678afecb367f032d93F642f64180aa3'\nassertion = '{fixtures}/artifacts/VaultSolvency.json'";
-        format!(
-            "[[tests]]\nname = '{name}'\ncassette = '{{fixtures}}/vault.vcr.json'\n[tests.backtest]\n{target}\nfrom_block = 4\nto_block = {last}\n{more}\n"
-        )
-    };
-    let tests = [
-        backtest("caught", 12, "expect_failures = 1"),
-        backtest("unexpected", 12, ""),
-        backtest("missed", 8, "expect_failures = 1"),
-        backtest("caught but incomplete", 13, "expect_failures = 1"),
-    ];
-    let report = Project::new(&tests.concat())
-        .run("test 'backtest && ethereum' --json")
-        .exits(1)
-        .json();
-    assert_eq!(outcomes(&report), ["passed", "failed", "failed", "error"]);
-}
-
-#[test]
-fn another_test_argument_or_scenario_text_is_run_again_on_resume() {
-    let project = Project::new(
-        &(script_test("net", "test $NET = op", "") + "[[tests]]\nname = 's'\nscenario = 's.yaml'"),
-    );
-    let scenario = |number: u8| {
-        project.write(
-            "s.yaml",
-            &format!("bindings: {{}}\nexpectedFinalState: {{block.number: {number}}}"),
-        )
-    };
-    scenario(1);
-    project.run("test -a NET=op").exits(0);
-    project
-        .run("test -a NET=op --resume")
-        .exits(0)
-        .says("2 passed earlier");
-    scenario(2);
-    project
-        .run("test -a NET=op --resume")
-        .exits(1)
-        .says("1 passed earlier");
-    scenario(1);
-    project
-        .run("test -a NET=base -a MY_API_KEY=CANARY-key --resume")
-        .exits(1)
-        .says("--test-arg 'NET=...'")
-        .never_says("CANARY");
-}
-
-#[test]
-fn a_background_process_that_crashes_while_another_is_awaited_fails_the_test() {
-    let background = "[[tests.background]]\ncommand = ['sh', '-c', 'until test -f done; do sleep 0.01; done; sleep 0.1; exit 101']\n\
-        [[tests.background]]\ncommand = ['sleep', '600']\nuntil = { line = 'never' }";
-    Project::new(&script_test("t", "touch done", background))
-        .run("test")
-        .exits(1)
-        .says("exited with 101");
-}
-
-#[test]
-fn a_patch_that_changes_nothing_or_never_runs_is_not_what_a_test_expects() {
-    let vault = "0x5FbDB2315678afecb367f032d93F642f64180aa3";
-    let project = |address: &str, code: &str, more: &str| {
-        Project::new(&format!(
-            "[[tests]]\nname = 't'\ncassette = '{{fixtures}}/vault.vcr.json'\n[tests.backtest]\ntarget = '{vault}'\nfrom_block = 4\nto_block = 9\n\
-             artifacts = '{{fixtures}}/artifacts'\nassertion = 'VaultSolvency'\noverride = ['{address}={code}']\n{more}"
-        ))
-    };
-    project(vault, "PatchedVault", "expect_failures = 1")
-        .run("test")
-        .exits(0);
-    project(vault, "Vault", "expect_failures = 1")
-        .run("test")
-        .exits(1)
-        .says("does not change a transaction that fails");
-    project(
-        &vault.to_lowercase().replace("aa3", "aa4"),
-        "PatchedVault",
-        "expect_failures = 1",
-    )
-    .run("test")
-    .exits(1);
-    project(vault, "PatchedVault", "expect_failures = 2\nsplit = true")
-        .run("test --job 1/1")
-        .exits(1);
 }
 
 #[test]

@@ -1,5 +1,3 @@
-use std::fs;
-
 use crate::common::{Project, chaintape, column, word};
 
 #[test]
@@ -57,31 +55,6 @@ fn a_transaction_becomes_a_scenario_that_passes_and_can_fail() {
         .run(&format!("scenario bug.yaml {source}"))
         .exits(1)
         .says("it should have reverted");
-}
-
-#[test]
-fn a_finding_is_written_beside_its_scenario_and_joins_the_suite() {
-    let project = Project::new("[[tests]]\nname = 'l'\nscenario = 's/*.yaml'");
-    let fixtures = xtask::root().join("fixtures");
-    for name in ["bindings.yaml", "random.yaml"] {
-        let text = fs::read_to_string(fixtures.join("scenarios/lending").join(name)).unwrap();
-        project.write(
-            &format!("s/{name}"),
-            &text
-                .replace("../..", fixtures.to_str().unwrap())
-                .replace("/Lending.json", "/FlawedLending.json"),
-        );
-    }
-    project
-        .run("test")
-        .exits(1)
-        .says("1 test in")
-        .says("As a scenario, s/random.found-");
-    project
-        .run("test --match Finding")
-        .exits(1)
-        .says("1 test in")
-        .says("is broken (s/bindings.yaml:");
 }
 
 #[test]

@@ -1,7 +1,16 @@
 //! Tests of the runner as a library. Those of `chaintape test` are in the binary's crate.
 
+mod configuration;
 mod environment;
+mod jobs;
+mod kinds;
+mod measures;
+mod project;
+mod resuming;
+mod scheduling;
 mod selection;
+mod snapshots;
+mod transactions;
 
 use std::sync::Arc;
 

@@ -181,9 +181,9 @@ proptest! {
             prop_assert_eq!(shares.iter().filter(|share| share[place]).count(), 1);
         }
         // Graham: no job has more than the mean, plus (1 - 1/N) of the heaviest test.
- let total = weights.iter().sum::<u64>();
- let heaviest = weights.iter().copied().max().unwrap_or(0);
- let jobs = count as u64;
+        let total = weights.iter().sum::<u64>();
+        let heaviest = weights.iter().copied().max().unwrap_or(0);
+        let jobs = count as u64;
         for share in &shares {
             let load: u64 = weights.iter().zip(share).filter(|(_, is_ours)| **is_ours).map(|(weight, _)| weight).sum();
             prop_assert!(load * jobs <= total + (jobs - 1) * heaviest);

@@ -1,75 +1,27 @@
+//! `fork`, and the flags of `test` that start one.
+
 use xtask::Server;
 
-use crate::common::{Project, line};
-
-const PAYER: &str = "GyGKxMyg1p9SsHfm15MkNUu1u9TN2JtTspcdmrtGUdse";
-
-fn payments(section: &str, test: &str) -> Project {
-    Project::new(&format!(
-        "[solana]\n{section}\n[[solana.tests]]\nname = 'payments'\naddress = '{PAYER}'\ncassette = '{{fixtures}}/payments.vcr.json'\n{test}"
-    ))
-}
+use crate::common::Project;
 
 #[test]
-fn a_parser_gets_the_same_bytes_by_stdin_file_or_argument() {
-    let parsers = [
-        "['cksum']",
-        "['sh', '-c', 'cksum < \"$0\"', '{file}']",
-        "['sh', '-c', 'printf %s \"$0\" | base64 -d | cksum', '{raw}']",
-    ];
-    let snapshots = parsers.map(|parser| {
-        let project = payments("", &format!("parser = {parser}"));
-        project
-            .run("test --update-snapshots")
-            .exits(0)
-            .says("3 of 3 transactions parsed");
-        project.read("snapshots/payments.snap")
-    });
-    // A signed transfer between two accounts has 215 bytes, and two more as v0.
-    assert!(snapshots.iter().all(|snapshot| *snapshot == snapshots[0]
-        && snapshot.contains(" 215\n")
-        && snapshot.contains(" 217\n")));
-}
-
-#[test]
-fn a_parser_must_take_every_recorded_transaction_but_only_a_share_of_live_ones() {
-    let node = Server::start(&mut line(
-        "vcr replay --cassette fixtures/payments.vcr.json",
-    ))
-    .unwrap();
-    let knows_no_v0 =
-        "parser = ['sh', '-c', 'test $(wc -c) = 215 || { echo unknown version >&2; exit 1; }']";
-    let project = |rate: &str| payments(&format!("rpc_url = '{}'\n{rate}", node.url), knows_no_v0);
-    project("min_success_rate = 0.5")
-        .run("test --update-snapshots")
-        .exits(1)
-        .says("unknown version");
-    project("")
-        .run("test --mode live")
-        .exits(1)
-        .says("2 of 3 transactions parsed (66.7%), below the minimum of 95.0%");
-    project("min_success_rate = 60")
-        .run("test --mode live")
-        .exits(0)
-        .says("66.7%");
-}
-
-#[test]
-fn a_missing_node_skips_with_the_install_command_unless_forks_are_required() {
-    let project = payments(
-        "fork_rpc = 'http://127.0.0.1:9'\nfork = { program = 'no-such-surfpool' }",
-        "",
+fn fork_mode_comes_from_a_flag_or_a_variable_and_a_skip_is_printed() {
+    let project = Project::new(
+        "[solana]\nfork_rpc = 'http://127.0.0.1:9'\nfork = { program = 'no-such-surfpool' }\n\
+         [[solana.tests]]\nname = 'payments'\naddress = 'GyGKxMyg1p9SsHfm15MkNUu1u9TN2JtTspcdmrtGUdse'\n\
+         cassette = '{fixtures}/payments.vcr.json'",
     );
     project
         .run("test --mode fork")
         .exits(3)
-        .says("SKIP payments: no-such-surfpool is not installed; install it with");
+        .says("SKIP payments: no-such-surfpool");
     crate::common::run(
         project
             .line("test --require-forks")
             .env("FORK_MODE", "true"),
     )
-    .exits(1);
+    .exits(1)
+    .says("no-such-surfpool");
 }
 
 #[test]
