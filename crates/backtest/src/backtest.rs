@@ -1,3 +1,11 @@
+//! The entry points of a backtest, and the order of its steps.
+//!
+//! 1. Plan the replay, and load the checks.
+//! 2. Fetch the token transfers that triggers need, and count holders if a check sums over them.
+//! 3. Search the range (see `search`). Each verified transaction goes to the [`CheckInspector`],
+//!    and what that finds goes to the [`RowCollector`].
+//! 4. Conclude the report, or hand it on as one part of a longer range (see `partial`).
+
 use std::sync::{Arc, atomic::Ordering};
 
 use alloy_primitives::{Address, B256};
@@ -10,12 +18,12 @@ use chaintape_history::{History, HistoryError};
 
 use crate::{
     BacktestConfig, BacktestReport, Conclusion, OnProgress, OnRow, PartialReport,
-    headcount::{Headcount, count},
-    judge::Judge,
-    rows::Rows,
+    check_inspector::CheckInspector,
+    driver::BlockDriver,
+    holders::{HolderCount, count_holders},
+    row_collector::RowCollector,
+    search::TraceFilter,
     suggest::{Sample, Sampler},
-    survey::Interest,
-    walk::Walk,
 };
 
 /// Why a backtest has no verdict on its whole span.
@@ -23,11 +31,13 @@ use crate::{
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum BacktestError {
+    /// An assertion could not be deployed, or its triggers could not be read.
     #[error("{}{cause}", label.as_ref().map(|label| format!("{label}: ")).unwrap_or_default())]
     Assertion {
         label: Option<String>,
         cause: LoadError,
     },
+    /// A check is about a proxy's implementation, when it should be about the proxy.
     #[error(
         "{contract:#x} is the code behind the proxy {proxy:#x}, whose storage its checks would not see; name {proxy:#x} instead, or give --allow-unexercised if it is mainly in use itself"
     )]
@@ -35,7 +45,8 @@ pub enum BacktestError {
     /// A check names a contract or a function that is not there.
     #[error("{0}")]
     Absent(String),
-    /// Some blocks or transactions could not be fetched, replayed or judged. The report has what was found in the others.
+    /// Some blocks or transactions could not be fetched, replayed or judged. The report has what
+    /// was found in the others.
     #[error("the backtest is incomplete: {}", .0.first_problem().unwrap_or_default())]
     Incomplete(Box<BacktestReport>),
     /// Nothing failed, but a check ran on no transaction.
@@ -43,8 +54,8 @@ pub enum BacktestError {
     NothingChecked(Box<BacktestReport>),
 }
 
-/// Runs a backtest. An `Ok` report covers the whole span, and its conclusion is [`Conclusion::Holds`] or
-/// [`Conclusion::Failed`].
+/// Runs a backtest. An `Ok` report covers the whole span, and its conclusion is
+/// [`Conclusion::Holds`] or [`Conclusion::Failed`].
 pub async fn backtest(
     history: History,
     config: &BacktestConfig,
@@ -53,7 +64,7 @@ pub async fn backtest(
     backtest_streaming(history, config, on_progress, &|_| {}).await
 }
 
-/// The same as [`backtest`], showing each row as it comes.
+/// Runs a backtest like [`backtest`], and calls `on_row` with each row as it is found.
 pub async fn backtest_streaming(
     history: History,
     config: &BacktestConfig,
@@ -72,7 +83,8 @@ pub async fn backtest_streaming(
     }
 }
 
-/// Backtests a part of a longer range. Its gaps are in the report, to be judged with those of the other parts.
+/// Backtests one part of a longer range. Gaps are no error here: they stay in the report, which is
+/// concluded once all the parts are joined.
 pub async fn backtest_part(
     history: History,
     config: &BacktestConfig,
@@ -84,17 +96,20 @@ pub async fn backtest_part(
         .map(|(partial, _)| partial)
 }
 
-/// The result, and the hash that the node gave for the last block. `headcount` is carried from one part to the next.
-/// With `sampling`, each transaction is sampled in place of being judged.
+/// Backtests the span of `config`. Returns the result, and the hash that the node gave for the last
+/// block.
+///
+/// `holder_count` is carried from one part to the next. With `sampling`, each transaction is
+/// sampled for `suggest` instead of being checked.
 pub(crate) async fn run(
     history: History,
     config: &BacktestConfig,
-    headcount: &mut Option<Headcount>,
+    holder_count: &mut Option<HolderCount>,
     sampling: Option<(Sampler, &mut Vec<Sample>)>,
     on_progress: OnProgress<'_>,
     on_row: OnRow<'_>,
 ) -> Result<(PartialReport, Option<B256>), BacktestError> {
-    let history = if config.census().tokens().is_empty() {
+    let history = if config.holder_totals().tokens().is_empty() {
         history
     } else {
         history.for_two_passes()
@@ -116,57 +131,59 @@ pub(crate) async fn run(
         }
         Err(error) => return stopped_by(Gap::new(replayer.blocks.clone(), (&error).into(), error)),
     };
-    match count(config, &replayer, headcount.take()).await {
-        Ok(counted) => *headcount = counted,
+    match count_holders(config, &replayer, holder_count.take()).await {
+        Ok(counted) => *holder_count = counted,
         Err(gap) => return stopped_by(gap),
     }
-    let census = headcount.as_ref().map(|headcount| headcount.census.clone());
+    let totals = holder_count
+        .as_ref()
+        .map(|holder_count| holder_count.totals.clone());
     let blocks = flows
         .blocks()
         .into_iter()
-        .chain(census.iter().flat_map(|census| census.blocks()))
+        .chain(totals.iter().flat_map(|totals| totals.blocks()))
         .collect();
-    let interest = Interest::of(config, &history, &replayer)
+    let filter = TraceFilter::of(config, &history, &replayer)
         .await
-        .map(|interest| Interest { blocks, ..interest });
+        .map(|filter| TraceFilter { blocks, ..filter });
     let (sampler, samples) = sampling.unzip();
-    let judge = Judge {
-        divergence: Default::default(),
+    let inspector = CheckInspector {
+        state_diff: Default::default(),
         has_units: Default::default(),
         sampler,
         contracts: config.contracts(),
         config: config.clone(),
         checks,
         flows,
-        census,
+        totals,
         tracker: config.follows_readings().then(Tracker::default),
-        takes_sightings: interest.is_some() && history.source().is_some() && !config.calls_only,
+        audits_traces: filter.is_some() && history.source().is_some() && !config.calls_only,
     };
-    let mut rows = Rows::new(&judge, on_row);
-    let mut walk = Walk::new(&replayer, Arc::new(judge), &mut rows, on_progress);
-    let has_left_out = walk.search(&history, interest).await;
-    if walk.distrust.load(Ordering::Relaxed)
-        && headcount
+    let mut rows = RowCollector::new(&inspector, on_row);
+    let mut driver = BlockDriver::new(&replayer, Arc::new(inspector), &mut rows, on_progress);
+    let has_left_out = driver.search(&history, filter).await;
+    if driver.traces_are_wrong.load(Ordering::Relaxed)
+        && holder_count
             .as_ref()
-            .is_some_and(|headcount| headcount.rests_on_traces)
+            .is_some_and(|holder_count| holder_count.rests_on_traces)
     {
         let reason = "the holders were counted by traces that have turned out to be wrong; give --exhaustive";
-        walk.coverage.note_gap(Gap::new(
+        driver.coverage.note_gap(Gap::new(
             replayer.blocks.clone(),
             GapCause::Unsupported,
             reason,
         ));
     }
-    let coverage = walk.coverage;
+    let coverage = driver.coverage;
     if let Some(mistake) = rows.mistake.take() {
         return Err(BacktestError::Absent(mistake));
     }
     if let Some((contract, proxy)) = rows.proxies.implementation(config.allow_unexercised) {
         return Err(BacktestError::Implementation { contract, proxy });
     }
-    samples
-        .into_iter()
-        .for_each(|samples| *samples = std::mem::take(&mut rows.samples));
+    if let Some(samples) = samples {
+        *samples = std::mem::take(&mut rows.samples);
+    }
     let mut partial = rows.finish(config, coverage);
     partial.report.sampled_every = replayer
         .profile()
@@ -175,6 +192,8 @@ pub(crate) async fn run(
     Ok((partial, replayer.last_hash()))
 }
 
+/// Builds the assertions, properties, checks and watches, in that order. The rest of the crate
+/// identifies a check by its index in this list.
 fn load_checks(
     config: &BacktestConfig,
     chain_id: u64,
@@ -209,7 +228,7 @@ fn load_checks(
     Ok(checks)
 }
 
-/// The transfers that token triggers need, from before the first block too.
+/// Fetches the transfers that token triggers need, including those before the first block.
 async fn flows_for(
     checks: &[Box<dyn Check>],
     history: &History,

@@ -1,6 +1,8 @@
+//! The overall result of a run.
+
 use serde::{Deserialize, Serialize};
 
-/// What a whole run comes to.
+/// The overall result of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Conclusion {

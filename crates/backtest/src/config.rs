@@ -1,8 +1,7 @@
-//! What to backtest.
+//! The settings of a backtest.
 
 use alloy_primitives::Address;
-use chaintape_checks::Scope;
-use chaintape_checks::{AssertionConfig, Expression, HolderTotals, PropertiesConfig};
+use chaintape_checks::{AssertionConfig, Expression, HolderTotals, PropertiesConfig, Scope};
 use chaintape_contracts::Interface;
 use chaintape_core::Span;
 use chaintape_document::Diagnostic;
@@ -10,36 +9,42 @@ use chaintape_evm::ReplayOptions;
 
 use crate::{Overrides, Recognised};
 
-/// What to backtest.
+/// The contracts, blocks, checks and patch of a backtest.
 #[derive(Debug, Clone)]
 pub struct BacktestConfig {
-    /// The first contract. A check or a watch gets the transactions of its own `this`, or else this one's.
+    /// The main contract. A check or a watch runs on the transactions of its own `this`, or else on
+    /// those of this contract.
     pub target: Address,
-    /// Where to look for transactions.
+    /// The blocks, or the single transaction, to backtest.
     pub span: Span,
-    /// Each assertion with its adopter, whose transactions it gets.
+    /// The Solidity assertions, each with the contract that adopts it and whose transactions it
+    /// runs on.
     pub assertions: Vec<(Address, AssertionConfig)>,
-    /// Each suite of Solidity properties, with the contracts whose transactions it gets.
+    /// The suites of Solidity properties. Each names the contracts whose transactions it runs on.
     pub properties: Vec<PropertiesConfig>,
-    /// What must be true after each transaction.
+    /// The expressions that must be true after each transaction.
     pub checks: Vec<Expression>,
-    /// What its report says of the contracts whose standard checks are among those.
+    /// The contracts whose standard checks are in `checks`, as the report will describe them.
     pub recognised: Vec<Recognised>,
-    /// What to note after each transaction.
+    /// The expressions whose values are recorded after each transaction.
     pub watches: Vec<Expression>,
-    /// Code to run each transaction on once it is verified. Assertions, checks and watches see that run.
+    /// The patch to run each transaction with once it is verified. Assertions, checks and watches
+    /// see the patched run.
     pub overrides: Overrides,
-    /// Keep each transaction's calls, and those of its assertions.
+    /// Whether to keep the call trace of every transaction, and of its assertions.
     pub trace: bool,
-    /// Without `trace`, keep the calls of the transactions that fail or change, up to 200,000 calls in all.
+    /// Whether, without `trace`, to keep the traces of the transactions that fail or change, up to
+    /// 200,000 calls in all.
     pub trace_findings: bool,
-    /// Replay every block, even where the node's traces say that none calls the target.
+    /// Whether to replay every block, even those that the node's traces rule out.
     pub exhaustive: bool,
-    /// Run checks and watches only on transactions that call the target, and go by the node's traces alone.
+    /// Whether to run checks and watches only on transactions that call the target, and to trust
+    /// the node's traces alone.
     pub calls_only: bool,
-    /// Accept a check, assertion or override that ran on nothing, beside others that held.
+    /// Whether to accept a check, assertion or override that ran on no transaction, provided that
+    /// others held.
     pub allow_unexercised: bool,
-    /// How to execute.
+    /// The options of the replay, such as the hardfork.
     pub options: ReplayOptions,
 }
 
@@ -54,26 +59,26 @@ impl BacktestConfig {
 
     /// A backtest with nothing to check yet.
     pub fn empty(target: Address, span: Span) -> Self {
-        let (assertions, checks, watches, overrides, options) = Default::default();
         Self {
             target,
             span,
-            assertions,
-            checks,
+            assertions: Vec::new(),
+            checks: Vec::new(),
             properties: Vec::new(),
             recognised: Vec::new(),
-            watches,
-            overrides,
+            watches: Vec::new(),
+            overrides: Overrides::default(),
             trace: false,
             trace_findings: false,
             exhaustive: false,
             calls_only: false,
             allow_unexercised: false,
-            options,
+            options: ReplayOptions::default(),
         }
     }
 
-    /// Adds a check of the target, such as `this.balance >= totalDeposits()`. `interface` gives its names their types.
+    /// Adds a check of the target, such as `this.balance >= totalDeposits()`. `interface` gives its
+    /// names their types.
     pub fn with_check(mut self, check: &str, interface: &Interface) -> Result<Self, Diagnostic> {
         let scope = Scope {
             target: Some(self.target),
@@ -85,7 +90,7 @@ impl BacktestConfig {
         Ok(self)
     }
 
-    /// Whether a transaction's verdict depends on the ones before it.
+    /// Whether a transaction's verdict depends on earlier ones, so that blocks must run in order.
     pub fn is_ordered(&self) -> bool {
         self.overrides.is_carried() || !self.properties.is_empty()
     }
@@ -101,7 +106,8 @@ impl BacktestConfig {
                     .any(Expression::has_standing_readings))
     }
 
-    /// Whether they also run on those in which other contracts emit the events that they read.
+    /// Whether checks and watches also run on the transactions in which other contracts emit the
+    /// events that they read.
     pub(crate) fn follows_events(&self) -> bool {
         !self.calls_only
             && self
@@ -111,12 +117,13 @@ impl BacktestConfig {
                 .any(Expression::reads_foreign_events)
     }
 
+    /// The contract whose transactions a check or a watch runs on.
     pub(crate) fn contract_of(&self, expression: &Expression) -> Address {
         expression.contract().unwrap_or(self.target)
     }
 
-    /// A census of what the checks and watches ask about holders, with nobody counted yet.
-    pub(crate) fn census(&self) -> HolderTotals {
+    /// Empty totals for each sum over `holders` in the checks and watches.
+    pub(crate) fn holder_totals(&self) -> HolderTotals {
         HolderTotals::of(
             self.checks.iter().chain(&self.watches),
             self.overrides.addresses().next().is_some(),

@@ -1,4 +1,4 @@
-//! Runs of consecutive failures of one check, so that each is told once.
+//! Groups the consecutive failures of one check, so that they are reported once.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -12,19 +12,19 @@ use crate::Row;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Episode {
-    /// The check's name. It may hold anything.
+    /// The check's name. This is untrusted text.
     pub check: String,
-    /// The transaction that broke it.
+    /// The first transaction on which the check failed.
     pub first_hash: B256,
-    /// Its block.
+    /// The block of that first transaction.
     pub first_block: u64,
-    /// The last on which it failed.
+    /// The last transaction on which the check failed.
     pub last_hash: B256,
-    /// Its block.
+    /// The block of that last transaction.
     pub last_block: u64,
-    /// On how many it failed.
+    /// The number of transactions on which the check failed.
     pub transactions: u64,
-    /// The next on which it held, if there is one.
+    /// The next transaction on which the check held, if there is one.
     pub restored: Option<Restored>,
 }
 
@@ -36,7 +36,7 @@ pub struct Restored {
     pub block: u64,
 }
 
-/// Without the check's name.
+/// Describes the episode without the check's name, which the caller must quote.
 impl fmt::Display for Episode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let transactions = count(self.transactions, "transaction");
@@ -52,14 +52,15 @@ impl fmt::Display for Episode {
     }
 }
 
-/// For each check whose first verdict in a range is a pass, that transaction. It ends an episode of the range before.
+/// For each check whose first verdict in a range is a pass, the transaction of that pass. It ends
+/// an episode that is open at the end of the previous range.
 pub(crate) type FirstPasses = BTreeMap<String, Restored>;
 
 /// The episodes of the rows so far.
 pub(crate) struct Episodes {
     pub(crate) list: Vec<Episode>,
     pub(crate) first_passes: FirstPasses,
-    /// Each check's name, whether it has had a verdict, and the place of its open episode.
+    /// For each check: its name, whether it has had a verdict, and the index of its open episode.
     checks: Vec<(String, bool, Option<usize>)>,
 }
 
@@ -76,7 +77,8 @@ impl Episodes {
         }
     }
 
-    /// Takes the next row with whether each check failed on it, and returns whether it starts an episode.
+    /// Records the next row, given whether each check failed on it. Returns whether the row starts
+    /// an episode.
     pub(crate) fn note(
         &mut self,
         &Row { hash, block, .. }: &Row,
@@ -89,7 +91,8 @@ impl Episodes {
             match (has_failed, *open) {
                 (true, Some(place)) => {
                     let episode = &mut self.list[place];
-                    (episode.last_hash, episode.last_block) = (hash, block);
+                    episode.last_hash = hash;
+                    episode.last_block = block;
                     episode.transactions += 1;
                 }
                 (true, None) => {
@@ -105,7 +108,8 @@ impl Episodes {
                     });
                 }
                 (false, Some(place)) => {
-                    (self.list[place].restored, *open) = (Some(Restored { hash, block }), None)
+                    self.list[place].restored = Some(Restored { hash, block });
+                    *open = None;
                 }
                 (false, None) => self
                     .first_passes
@@ -138,7 +142,9 @@ pub(crate) fn join(
                 restored,
                 ..
             } = later.remove(place);
-            (open.last_hash, open.last_block, open.restored) = (last_hash, last_block, restored);
+            open.last_hash = last_hash;
+            open.last_block = last_block;
+            open.restored = restored;
             open.transactions = open.transactions.saturating_add(transactions);
         }
     }

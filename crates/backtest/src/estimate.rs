@@ -1,8 +1,10 @@
-//! What a live run will take, going by a small sample of it.
+//! Estimates the calls and the time of a live run from a small sample of it.
 //!
-//! The node's traces say what share of the blocks needs a replay, and how many of those lie side by side. Blocks side
-//! by side share state, so a stretch of them costs less than each alone. The job is therefore run on single blocks and
-//! on a short stretch, and the cost of its state is taken to grow as a power of a stretch's length.
+//! The node's traces give the fraction of blocks that need a replay, and the lengths of the
+//! segments of consecutive blocks among them. Consecutive blocks share state, so a segment costs
+//! less than its blocks would alone. The job is therefore run on single blocks and on a short
+//! segment. The calls for a segment's state are taken to grow as a power of its length, and the
+//! exponent, between 0.5 and 1, is fitted to those samples.
 
 use std::{ops::RangeInclusive, sync::atomic::AtomicBool, time::Instant};
 
@@ -13,43 +15,44 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BacktestConfig, BacktestError, backtest_part, replay,
-    survey::{Interest, sampling_interval, surveyed},
+    BacktestConfig, BacktestError, PartialReport, backtest_part, replay,
+    search::{TraceFilter, plan_blocks, sampling_interval},
 };
 
-/// The traces are looked through until they have covered this many blocks, or shown this many to replay.
-const SURVEYED_BLOCKS: u64 = 4096;
-const BUSY_BLOCKS: usize = 128;
-const LONGEST_SAMPLE: u64 = 8;
-/// A block and its receipts.
+/// The trace search stops after this many blocks.
+const MAX_SEARCHED_BLOCKS: u64 = 4096;
+/// The trace search also stops once it has found this many blocks to replay.
+const MAX_BUSY_BLOCKS: usize = 128;
+const MAX_SAMPLE_BLOCKS: u64 = 8;
+/// Each block takes one call for itself, and one for its receipts.
 const CALLS_PER_BLOCK: f64 = 2.0;
-/// The head, the chain's id and the last block's hash, which a run asks for once.
+/// A run asks once each for the head, the chain's id and the last block's hash.
 const CALLS_PER_RUN: f64 = 3.0;
 
-/// About what a run will take, if nothing of it is in the cache.
+/// The approximate cost of a run, with nothing in the cache.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
-    /// The calls to the node.
+    /// The number of calls to the node.
     pub calls: u64,
-    /// The blocks that are replayed.
+    /// The number of blocks to replay.
     pub blocks: u64,
-    /// The time.
+    /// The duration in seconds.
     pub seconds: f64,
 }
 
 /// The run to estimate.
 #[derive(Debug, Clone, Copy)]
 pub enum Job<'a> {
-    /// A [`replay`].
+    /// A [`replay()`].
     Replay(&'a Span, &'a ReplayOptions),
-    /// A [`backtest`].
+    /// A [`backtest`](crate::backtest()).
     Backtest(&'a BacktestConfig),
 }
 
-/// Why there is no estimate.
+/// The reason why there is no estimate.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum EstimateError {
-    /// There is no node.
+    /// The history has no node behind it.
     #[error("a run from a cassette makes no calls, so there is nothing to estimate")]
     Offline,
     /// The backtest cannot start.
@@ -64,7 +67,8 @@ pub enum EstimateError {
 struct Cost {
     calls: f64,
     seconds: f64,
-    /// Whether a block that is not replayed takes a read all the same.
+    /// Whether the checks read other contracts, so that even a block that is not replayed costs a
+    /// read.
     reads_elsewhere: bool,
 }
 
@@ -105,7 +109,7 @@ impl Job<'_> {
         }
     }
 
-    /// What the job costs on another span, with no search.
+    /// Measures the job on another span, replaying every block of it.
     async fn sample(&self, history: &History, span: Span) -> Result<Cost, EstimateError> {
         let run = async {
             match *self {
@@ -123,13 +127,14 @@ impl Job<'_> {
                         allow_unexercised: true,
                         ..config.clone()
                     };
-                    // Each sample would read the token's whole past.
+                    // Sums over holders are left out, as each sample would read the token's whole
+                    // past.
                     [&mut config.checks, &mut config.watches]
                         .into_iter()
                         .for_each(|all| all.retain(|own| !own.counts_holders()));
                     backtest_part(history.clone(), &config, &|_| {}, &|_| {})
                         .await
-                        .and_then(crate::PartialReport::conclude)
+                        .and_then(PartialReport::conclude)
                         .map(|report| (report.coverage, report.reads_elsewhere))
                 }
             }
@@ -143,43 +148,44 @@ impl Job<'_> {
     }
 }
 
-/// The stretches to replay among the first blocks of the span, and how many blocks were looked at.
-async fn stretches(
+/// The segments to replay among the first blocks of the span, and the number of blocks that were
+/// searched.
+async fn segments(
     history: &History,
     job: Job<'_>,
     replayer: &Replayer,
 ) -> (Vec<RangeInclusive<u64>>, u64) {
-    let interest = match job {
-        Job::Backtest(config) => Interest::of(config, history, replayer).await,
+    let filter = match job {
+        Job::Backtest(config) => TraceFilter::of(config, history, replayer).await,
         Job::Replay(..) => None,
     };
-    let distrust = AtomicBool::new(false);
-    let mut steps = surveyed(history, interest.as_ref(), replayer, &distrust).boxed();
-    let mut stretches = Vec::<RangeInclusive<u64>>::new();
+    let traces_are_wrong = AtomicBool::new(false);
+    let mut plans = plan_blocks(history, filter.as_ref(), replayer, &traces_are_wrong).boxed();
+    let mut segments = Vec::<RangeInclusive<u64>>::new();
     let mut seen = 0;
     let mut busy = 0;
-    while seen < SURVEYED_BLOCKS
-        && busy < BUSY_BLOCKS
-        && let Some(step) = steps.next().await
+    while seen < MAX_SEARCHED_BLOCKS
+        && busy < MAX_BUSY_BLOCKS
+        && let Some(plan) = plans.next().await
     {
         seen += 1;
-        busy += usize::from(!step.is_idle);
-        match stretches.last_mut() {
-            _ if step.is_idle => {}
-            Some(last) if last.end() + 1 == step.number && step.number % MAX_SEGMENT_BLOCKS > 0 => {
-                *last = *last.start()..=step.number
+        busy += usize::from(!plan.is_idle);
+        match segments.last_mut() {
+            _ if plan.is_idle => {}
+            Some(last) if last.end() + 1 == plan.number && plan.number % MAX_SEGMENT_BLOCKS > 0 => {
+                *last = *last.start()..=plan.number
             }
-            _ => stretches.push(step.number..=step.number),
+            _ => segments.push(plan.number..=plan.number),
         }
     }
-    (stretches, seen)
+    (segments, seen)
 }
 
 fn length(blocks: &RangeInclusive<u64>) -> u64 {
     (blocks.end() - blocks.start()).saturating_add(1)
 }
 
-/// Runs a small sample of the job on the node, and keeps nothing of it.
+/// Estimates a job by running a small sample of it on the node. Nothing is cached or recorded.
 pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, EstimateError> {
     let history = &history.without_store().ok_or(EstimateError::Offline)?;
     let rounded = |calls: f64, blocks: f64, seconds: f64| Estimate {
@@ -196,16 +202,17 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
         Err(coverage) => return without_gaps(coverage.gaps).map(|()| rounded(0.0, 0.0, 0.0)),
     };
     without_gaps(replayer.coverage.gaps.clone())?;
-    let (search, (stretches, seen)) = cost_of(history, stretches(history, job, &replayer)).await;
+    let (search, (segments, seen)) = cost_of(history, segments(history, job, &replayer)).await;
     let scale = length(&replayer.blocks) as f64 / seen as f64;
-    let blocks = scale * stretches.iter().map(length).sum::<u64>() as f64;
-    // The search looks further ahead as it goes, and less often where it finds nothing to leave out.
-    let search_scale = (length(&replayer.blocks) as f64 / SURVEYED_BLOCKS as f64).max(1.0);
+    let blocks = scale * segments.iter().map(length).sum::<u64>() as f64;
+    // The search looks further ahead as it goes, and less often where it finds nothing to leave
+    // out.
+    let search_scale = (length(&replayer.blocks) as f64 / MAX_SEARCHED_BLOCKS as f64).max(1.0);
     let mut calls = CALLS_PER_RUN + search.calls * search_scale;
     let mut seconds = search.seconds * search_scale;
 
-    if let Some(longest) = stretches.iter().max_by_key(|stretch| length(stretch)) {
-        let sampled = length(longest).div_ceil(2).min(LONGEST_SAMPLE);
+    if let Some(longest) = segments.iter().max_by_key(|segment| length(segment)) {
+        let sampled = length(longest).div_ceil(2).min(MAX_SAMPLE_BLOCKS);
         let first = longest.start() + (length(longest) - sampled) / 2;
         let of_state = |cost: Cost, blocks: u64| {
             (cost.calls - CALLS_PER_RUN - CALLS_PER_BLOCK * blocks as f64).max(1.0)
@@ -218,7 +225,7 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
         let singles = if sampled > 1 {
             vec![first, first + sampled - 1]
         } else {
-            vec![*stretches[0].start()]
+            vec![*segments[0].start()]
         };
         for &number in &singles {
             alone += of_state(job.sample(history, Span::Blocks(number..=number)).await?, 1)
@@ -231,8 +238,8 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
                 ((of_state(sample, sampled) / alone).ln() / (sampled as f64).ln()).clamp(0.5, 1.0),
             ),
         };
-        let of_stretch = |stretch: &RangeInclusive<u64>| {
-            let blocks = length(stretch) as f64;
+        let of_segment = |segment: &RangeInclusive<u64>| {
+            let blocks = length(segment) as f64;
             CALLS_PER_BLOCK * blocks + state * (blocks / sampled as f64).powf(power)
         };
         let unreplayed = if sample.reads_elsewhere {
@@ -241,9 +248,9 @@ pub async fn estimate(history: &History, job: Job<'_>) -> Result<Estimate, Estim
             0.0
         };
         let unreplayed = unreplayed / sampling_interval(&replayer).unwrap_or(1) as f64;
-        let of_blocks = scale * stretches.iter().map(of_stretch).sum::<f64>();
-        // At least two stretches are in flight at a time.
-        let at_once = (scale * stretches.len() as f64).min(2.0);
+        let of_blocks = scale * segments.iter().map(of_segment).sum::<f64>();
+        // At least two segments are in flight at a time.
+        let at_once = (scale * segments.len() as f64).min(2.0);
         calls += of_blocks + unreplayed;
         seconds += sample.seconds * of_blocks / sample.calls.max(1.0) / at_once;
     }

@@ -1,4 +1,5 @@
-//! Noticing that a contract is only the code behind a proxy, and that a proxy has moved on to other code.
+//! Detects two things that would make a pass meaningless: a checked contract that is only a proxy's
+//! implementation, and a proxy that is upgraded away from overridden code.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,19 +7,20 @@ use alloy_primitives::{Address, B256, U256};
 use chaintape_evm::{CallTree, Execution, Frame, FrameKind, Location};
 use serde::{Deserialize, Serialize};
 
-/// An upgrade that replaces overridden code within the range, so that the new code is not tried after it.
+/// An upgrade that replaces overridden code within the range, so that the new code is not tried
+/// after it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Upgrade {
     /// The overridden contract.
     pub replaced: Address,
-    /// What takes its place.
+    /// The implementation that replaces it.
     pub by: Address,
-    /// The proxy or beacon that pointed to it.
+    /// The proxy or beacon that pointed to the overridden contract.
     pub proxy: Address,
-    /// The upgrade's block.
+    /// The block of the upgrade.
     pub block: u64,
-    /// Its transaction.
+    /// The transaction of the upgrade.
     pub transaction: B256,
 }
 
@@ -38,12 +40,12 @@ impl std::fmt::Display for Upgrade {
     }
 }
 
-/// The account that passes a call on to the code of `contract`, if one does.
+/// The proxy that forwards a call to the code of `contract`, if there is one.
 pub(crate) fn proxy_of(calls: &CallTree, contract: Address) -> Option<Address> {
     let mut open = Vec::<&Frame>::new();
     calls.frames().iter().find_map(|frame| {
         open.truncate(frame.depth);
-        // A library is called in the same way, but with a selector of its own.
+        // A library is delegate-called too, but with a selector of its own.
         let is_forwarded = frame.kind == FrameKind::DelegateCall
             && frame.to == contract
             && open
@@ -62,7 +64,7 @@ pub(crate) struct Pointer {
     code: Address,
     /// Whether the transaction delegated to that code.
     is_followed: bool,
-    /// The address that the transaction put in its place.
+    /// The address that the transaction stored in the slot instead.
     successor: Option<Address>,
 }
 
@@ -72,7 +74,7 @@ impl Pointer {
     }
 }
 
-/// The slots with the address of `code` that a transaction has followed or changed.
+/// The slots that hold the address `code`, and that a transaction has followed or changed.
 pub(crate) fn pointers(execution: &Execution, code: Address) -> impl Iterator<Item = Pointer> {
     let is_followed = execution
         .calls
@@ -98,13 +100,15 @@ pub(crate) fn pointers(execution: &Execution, code: Address) -> impl Iterator<It
     })
 }
 
-/// What the transactions of a run have shown of proxies.
+/// The uses of proxies that the transactions of a run have shown.
 #[derive(Default)]
 pub(crate) struct Proxies {
-    /// For each contract with checks: the transactions that call it for itself, those that only borrow its code, and the
-    /// first proxy to do so.
+    /// For each checked contract: the number of transactions that call it directly, the number that
+    /// run its code through a proxy, and the first such proxy.
     uses: BTreeMap<Address, (u64, u64, Option<Address>)>,
+    /// The slots through which a transaction has delegated to overridden code.
     followed: BTreeSet<Location>,
+    /// The writes that replaced such an address. Only those to a `followed` slot are upgrades.
     changes: Vec<(Location, Upgrade)>,
 }
 
@@ -132,8 +136,8 @@ impl Proxies {
         );
     }
 
-    /// A contract with checks that is used as an implementation, and its proxy. If it `may_have_clones`, that must be its
-    /// main use.
+    /// A checked contract that is used as an implementation, and its proxy. With `may_have_clones`,
+    /// it counts only if it runs through proxies at least as often as directly.
     pub(crate) fn implementation(&self, may_have_clones: bool) -> Option<(Address, Address)> {
         let mut borrowed = self
             .uses
@@ -142,7 +146,7 @@ impl Proxies {
         borrowed.find_map(|(&contract, (.., proxy))| Some((contract, (*proxy)?)))
     }
 
-    /// In chain order, once for each transaction and proxy.
+    /// The upgrades in the order of their blocks, once for each transaction and proxy.
     pub(crate) fn upgrades(&self) -> Vec<Upgrade> {
         let followed = self
             .changes

@@ -1,10 +1,9 @@
-//! Verified replay with no checks.
+//! Replays blocks and verifies them against their receipts, with no checks.
 
 use std::sync::Arc;
 
 use alloy_primitives::{Address, B256};
-use chaintape_core::Span;
-use chaintape_core::text::printable;
+use chaintape_core::{Span, text::printable};
 use chaintape_evm::{
     BlockReplay, Coverage, Divergence, Executed, ReplayOptions, Replayed, Replayer, TxInspector,
 };
@@ -14,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Conclusion, OnProgress, Trace,
-    survey::Step,
-    walk::{Collector, Walk},
+    driver::{BlockDriver, Collector, why_unreached},
+    search::BlockPlan,
 };
 
 /// The result of a [`replay`].
@@ -32,22 +31,23 @@ pub struct ReplayReport {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplayRow {
-    /// Its hash.
+    /// The transaction's hash.
     pub hash: B256,
-    /// Its block.
+    /// The number of its block.
     pub block: u64,
-    /// Its place in the block.
+    /// Its index in the block.
     pub index: usize,
-    /// The gas in its receipt.
+    /// The gas used, according to its receipt.
     pub gas_used: u64,
-    /// What came of it.
+    /// The outcome of its replay.
     pub outcome: ReplayOutcome,
-    /// Why, unless it is verified.
+    /// The reason for any outcome but [`ReplayOutcome::Verified`].
     pub reason: Option<String>,
-    /// How it differs from its receipt.
+    /// The first difference between the replay and the receipt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub divergence: Option<Divergence>,
-    /// What it did, if that was asked for and it ran. The JSON has its calls.
+    /// The transaction's trace, if that was asked for and it ran. Only its calls are serialised,
+    /// and they are not read back.
     #[serde(
         skip_deserializing,
         skip_serializing_if = "Option::is_none",
@@ -66,20 +66,20 @@ fn only_calls<S: serde::Serializer>(
         .serialize(serializer)
 }
 
-/// What came of one replay.
+/// The outcome of replaying one transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum ReplayOutcome {
     /// Status, gas and logs match the receipt.
     Verified,
-    /// One of them differs.
+    /// The status, the gas or the logs differ from the receipt.
     Diverged,
-    /// It could not be run, or the state before it is unknown.
+    /// The transaction could not be run, or the state before it is unknown.
     Error,
 }
 
 impl ReplayReport {
-    /// How many transactions had this outcome.
+    /// The number of transactions with this outcome.
     pub fn count(&self, outcome: ReplayOutcome) -> usize {
         self.transactions
             .iter()
@@ -87,7 +87,7 @@ impl ReplayReport {
             .count()
     }
 
-    /// What the run comes to.
+    /// The overall result. A divergence leaves a gap, and so makes the replay incomplete.
     pub fn conclusion(&self) -> Conclusion {
         match (self.coverage.gaps.is_empty(), self.transactions.is_empty()) {
             (false, _) => Conclusion::Incomplete,
@@ -97,7 +97,8 @@ impl ReplayReport {
     }
 }
 
-/// A replay has gaps: blocks that could not be fetched or verified. The report has them, and all the rest.
+/// The error of a replay with gaps: blocks that could not be fetched or verified. It holds the
+/// report, with the gaps and all other rows.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("the replay is incomplete: {}", .0.coverage.gaps.first().map(|gap| printable(&gap.reason)).unwrap_or_default())]
 pub struct IncompleteReplay(pub Box<ReplayReport>);
@@ -115,27 +116,28 @@ pub async fn replay(
     } else {
         None
     };
-    let mut rows = Rows {
+    let mut rows = ReplayCollector {
         only,
         with_traces,
         rows: Vec::new(),
     };
     let coverage = match Replayer::plan(history, span, options).await {
         Ok(replayer) => {
-            let mut walk = Walk::new(
+            let mut driver = BlockDriver::new(
                 &replayer,
                 Arc::new(Tracer { with_traces }),
                 &mut rows,
                 on_progress,
             );
-            walk.pass(stream::iter(
-                replayer
-                    .blocks
-                    .clone()
-                    .map(|number| Step::rest_of(number, 0)),
-            ))
-            .await;
-            walk.coverage
+            driver
+                .replay_blocks(stream::iter(
+                    replayer
+                        .blocks
+                        .clone()
+                        .map(|number| BlockPlan::rest_of(number, 0)),
+                ))
+                .await;
+            driver.coverage
         }
         Err(coverage) => *coverage,
     };
@@ -149,6 +151,7 @@ pub async fn replay(
     }
 }
 
+/// An inspector that keeps each transaction's trace, if that is asked for.
 struct Tracer {
     with_traces: bool,
 }
@@ -165,13 +168,13 @@ impl TxInspector for Tracer {
     }
 }
 
-struct Rows {
+struct ReplayCollector {
     only: Option<B256>,
     with_traces: bool,
     rows: Vec<ReplayRow>,
 }
 
-impl Collector for Rows {
+impl Collector for ReplayCollector {
     type TxInspector = Tracer;
 
     fn collect(&mut self, replay: BlockReplay<Option<Box<Trace>>>) -> Vec<(Address, B256)> {
@@ -228,30 +231,5 @@ impl Collector for Rows {
             });
         }
         Vec::new()
-    }
-}
-
-pub(crate) struct Unreached {
-    pub(crate) is_divergence: bool,
-    pub(crate) reason: String,
-}
-
-/// What stopped the replay of a block, in words for the transactions after it.
-pub(crate) fn why_unreached<F>(transactions: &[Replayed<F>]) -> Unreached {
-    let index = transactions
-        .iter()
-        .take_while(|replayed| matches!(replayed, Replayed::Verified(_)))
-        .count();
-    let is_divergence = matches!(transactions.get(index), Some(Replayed::Diverged { .. }));
-    let fate = if is_divergence {
-        "diverged"
-    } else {
-        "could not be replayed"
-    };
-    Unreached {
-        is_divergence,
-        reason: format!(
-            "no verdict: transaction {index} of its block {fate}, so the state before it is unknown"
-        ),
     }
 }

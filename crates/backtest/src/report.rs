@@ -2,30 +2,28 @@
 
 use std::collections::HashSet;
 
-use alloy_primitives::{Address, B256};
-use chaintape_checks::{Failure, Runs, Token, Trace};
-use chaintape_core::Outcome;
+use alloy_primitives::Address;
+use chaintape_checks::{Runs, Token};
+use chaintape_core::{Outcome, text::printable};
 use chaintape_evm::Coverage;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    BacktestConfig, Breakage, BrokenGroup, Conclusion, Difference, Episode, MustStop, Recognised,
-    Suspicion, Upgrade,
-};
+use crate::{BacktestConfig, BrokenGroup, Conclusion, Episode, MustStop, Recognised, Row, Upgrade};
 
-/// The result of a backtest. It holds nothing that depends on the node, the time or the number of threads.
+/// The result of a backtest. It holds nothing that depends on the node, the time or the number of
+/// threads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BacktestReport {
-    /// The contract.
+    /// The main contract.
     pub target: Address,
     /// The other contracts that are checked, watched or overridden.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_targets: Vec<Address>,
-    /// Those that have got the standard checks.
+    /// The contracts that were considered for the standard checks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recognised: Vec<Recognised>,
-    /// Those of the contracts that no verified transaction calls.
+    /// The contracts that no verified transaction calls.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub never_called: Vec<Address>,
     /// How often each assertion, check, watch and override ran.
@@ -34,40 +32,42 @@ pub struct BacktestReport {
     /// Each run of consecutive failures of one check, in the order in which they began.
     #[serde(default)]
     pub episodes: Vec<Episode>,
-    /// The upgrades after which an override was no longer tried.
+    /// The upgrades that replaced overridden code, so that the patch was not tried after them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub upgrades: Vec<Upgrade>,
-    /// Whether those, and checks that ran on nothing, are accepted.
+    /// Whether such upgrades, and checks that ran on no transaction, are accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allows_unexercised: bool,
-    /// Whether the checks read other contracts than these, which the search had to follow.
+    /// Whether the checks read other contracts, whose changes the search had to follow.
     #[serde(skip)]
     pub(crate) reads_elsewhere: bool,
-    /// If blocks were ruled out by logs and by samples of state, how many blocks apart those were.
+    /// The number of blocks between two samples, if blocks were ruled out by logs and samples of
+    /// state.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sampled_every: Option<u64>,
     /// The watched expressions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub watches: Vec<String>,
-    /// What each counts in, where that is known.
+    /// The token that each watch is an amount of, where that is known.
     #[serde(skip)]
     pub watch_units: Vec<Option<Token>>,
-    /// With overrides, the transactions that have succeeded on chain and do not with the new code.
+    /// With overrides, the number of transactions that succeeded on chain and revert with the new
+    /// code.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub broken_transactions: Option<u64>,
-    /// The same by function and reason, without those that it must stop.
+    /// The broken transactions, grouped by function and reason, without those in `must_stop`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub broken: Vec<BrokenGroup>,
-    /// Those that the new code must stop.
+    /// The outcome of each transaction that the new code must stop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub must_stop: Vec<MustStop>,
-    /// Each way in which its storage layout does not fit the old one.
+    /// Each way in which the new code's storage layout does not fit the old one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub collisions: Vec<String>,
-    /// With overrides, the transactions that differ in more than gas.
+    /// With overrides, the number of transactions that differ in more than gas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changed_transactions: Option<u64>,
-    /// With overrides, the transactions in which new code ran.
+    /// With overrides, the number of transactions in which new code ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patched_transactions: Option<u64>,
     /// The totals.
@@ -80,23 +80,26 @@ pub struct BacktestReport {
     pub transactions: Vec<Row>,
 }
 
-/// The totals of a backtest. The last five add up to the second, with those that a patch breaks.
+/// The totals of a backtest. The last five, with the transactions that a patch breaks, add up to
+/// `processed_transactions`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Counters {
-    /// Transactions found.
+    /// The transactions that were found.
     pub total_transactions: u64,
-    /// Transactions that got an outcome.
+    /// The transactions that got an outcome.
     pub processed_transactions: u64,
-    /// Every triggered function passed.
+    /// The transactions on which every triggered check passed.
     pub successful_validations: u64,
-    /// Reverted on chain, or fired no trigger.
+    /// The transactions that reverted on chain, or triggered no check.
     pub skipped_transactions: u64,
-    /// A function failed.
+    /// The transactions on which a check failed.
     pub assertion_failures: u64,
-    /// The replay differs from the receipt, or follows one that does.
+    /// The transactions whose replay differs from the receipt, or that follow such a one in its
+    /// block.
     pub replay_failures: u64,
-    /// No verdict for another reason, such as missing state or an unsupported function.
+    /// The transactions with no verdict for another reason, such as missing state or an unsupported
+    /// function.
     pub unknown_errors: u64,
 }
 
@@ -119,77 +122,6 @@ impl Counters {
         ] {
             *own = own.saturating_add(more);
         }
-    }
-}
-
-/// One transaction that reaches the target, or changes what a check reads.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Row {
-    /// Its hash.
-    pub hash: B256,
-    /// Its block.
-    pub block: u64,
-    /// Its place in the block.
-    pub index: usize,
-    /// Its block's time.
-    #[serde(default)]
-    pub timestamp: u64,
-    /// Its sender.
-    #[serde(default)]
-    pub from: Address,
-    /// What came of it. Each outcome is counted by one of the [`Counters`].
-    pub outcome: Outcome,
-    /// Why, unless it passed. It may quote a contract, and so hold anything.
-    pub reason: Option<String>,
-    /// Whether it does not call the target, and is here because it changes what a check reads.
-    #[serde(
-        rename = "indirect",
-        default,
-        skip_serializing_if = "std::ops::Not::not"
-    )]
-    pub is_indirect: bool,
-    /// Each function that failed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub failures: Vec<Failure>,
-    /// Beside a failure, why other functions, checks or watches had no result.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub errors: Vec<String>,
-    /// The value of each watched expression, if the transaction succeeded.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub values: Vec<Option<String>>,
-    /// What the overrides change.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub differences: Vec<Difference>,
-    /// Why it fails with them, if it has succeeded on chain.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub broken: Option<Breakage>,
-    /// Whether they change it only because earlier transactions have broken.
-    #[serde(
-        rename = "knockOn",
-        default,
-        skip_serializing_if = "std::ops::Not::not"
-    )]
-    pub is_knock_on: bool,
-    /// Why that does not excuse it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub suspicion: Option<Suspicion>,
-    /// What it did, if that was asked for.
-    #[serde(skip_deserializing, skip_serializing_if = "Option::is_none")]
-    pub trace: Option<Box<Trace>>,
-    /// Whether it is known to be the first failure of an [`Episode`].
-    #[serde(skip)]
-    pub starts_episode: bool,
-}
-
-impl Row {
-    /// Whether a check failed on it, or the overrides change it.
-    pub fn is_finding(&self) -> bool {
-        self.outcome == Outcome::Failed || self.is_changed()
-    }
-
-    /// Whether the overrides change more than its gas.
-    pub fn is_changed(&self) -> bool {
-        self.differences.iter().any(Difference::is_behaviour)
     }
 }
 
@@ -244,7 +176,7 @@ impl BacktestReport {
         report
     }
 
-    /// Tells each row whether it starts an episode.
+    /// Sets [`Row::starts_episode`] from the episodes.
     pub(crate) fn mark_episodes(&mut self) {
         let firsts: HashSet<_> = self
             .episodes
@@ -276,10 +208,11 @@ impl BacktestReport {
                 .reason
                 .as_ref()?,
         };
-        Some(chaintape_core::text::printable(reason).into_owned())
+        Some(printable(reason).into_owned())
     }
 
-    /// What the run comes to.
+    /// The overall result. A failure outranks incompleteness, which outranks having checked
+    /// nothing.
     pub fn conclusion(&self) -> Conclusion {
         match self.counters {
             Counters {

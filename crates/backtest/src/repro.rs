@@ -1,4 +1,4 @@
-//! All that it takes to run one transaction again elsewhere.
+//! Saves one transaction with the state that it reads, so that it can run again without a node.
 
 use std::{
     cell::RefCell,
@@ -6,18 +6,19 @@ use std::{
     sync::Arc,
 };
 
-use alloy_primitives::{Address, B256, Bytes, U256};
+use alloy_primitives::{Address, B256, Bytes, Log, U256};
 use chaintape_core::Span;
 use chaintape_evm::{
-    Executed, Execution, Frame, FrameKind, Location, Recorder, ReplayOptions, Replayer, Rules,
-    State, StateError, TxInspector, real_nonce,
+    CallTree, Executed, Execution, Frame, FrameKind, Gap, Location, Recorder, ReplayOptions,
+    Replayer, Rules, State, StateError, TxInspector, real_nonce,
 };
 use chaintape_history::{History, Transaction};
 use futures::StreamExt;
 
-use crate::{Overrides, UpgradeError, patch::Divergence};
+use crate::{Overrides, UpgradeError, patch::StateDiff};
 
-/// A patch that is still to be written is likely to read these of its contract, such as the owner.
+/// This many of a contract's first slots are saved even if unread, since a patch that is yet to be
+/// written is likely to read some, such as the owner.
 const FIRST_SLOTS: u64 = 32;
 
 /// A transaction, with the state that it reads.
@@ -25,37 +26,38 @@ const FIRST_SLOTS: u64 = 32;
 pub struct Repro {
     /// The transaction.
     pub transaction: Transaction,
-    /// Its block.
+    /// The environment and the hardfork of its block.
     pub rules: Rules,
-    /// The accounts as its call finds them: the gas is paid for, and delegations are set.
+    /// The accounts as the top-level call finds them: with the gas paid for, and EIP-7702
+    /// delegations set.
     pub accounts: BTreeMap<Address, SavedAccount>,
     /// The hashes of earlier blocks that it reads.
     pub block_hashes: BTreeMap<u64, B256>,
-    /// The gas that its call gets.
+    /// The gas that the top-level call gets.
     pub gas: u64,
 }
 
-/// As much of an account as a transaction reads.
+/// The parts of an account that a transaction reads.
 #[derive(Debug, Clone, Default)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct SavedAccount {
     pub balance: U256,
-    /// Only if it creates a contract.
+    /// The nonce, which is saved only if the account creates a contract.
     pub nonce: Option<u64>,
     pub code: Bytes,
     pub storage: BTreeMap<U256, U256>,
 }
 
-/// Why a transaction cannot be saved.
+/// The reason why a transaction cannot be saved.
 #[derive(Debug, thiserror::Error)]
 pub enum ReproError {
-    /// There is nothing for a patch to stop.
+    /// The transaction reverted on chain, so there is nothing for a patch to stop.
     #[error("the transaction has reverted on chain, so a test that it reverts would say nothing")]
     Reverted,
-    /// A patch is for another contract.
+    /// The patch is for a contract that the transaction never runs.
     #[error("the transaction never runs the code at {0:#x}; for a proxy, name its implementation")]
     NotRun(Address),
-    /// It could not be replayed, or not with the patch.
+    /// The transaction could not be replayed, or not with the patch.
     #[error("{0}")]
     Incomplete(String),
 }
@@ -66,9 +68,10 @@ impl<E: Into<UpgradeError>> From<E> for ReproError {
     }
 }
 
-struct Saver(Overrides);
+/// An inspector that runs a transaction with and without the patch, and saves what both runs read.
+struct ReproInspector(Overrides);
 
-impl Saver {
+impl ReproInspector {
     fn save(&self, tx: &Executed<'_>) -> Result<Repro, ReproError> {
         let calls = &tx.execution.calls;
         let recorder = Recorder::new(tx.before);
@@ -124,7 +127,7 @@ impl Saver {
             &|_| false,
         )?);
         self.0.apply(
-            &Divergence::default(),
+            &StateDiff::default(),
             &Executed {
                 before: &recorder,
                 ..*tx
@@ -144,7 +147,7 @@ impl Saver {
             .iter()
             .filter(|frame| is_patched(frame) || may_be(frame));
         for account in BTreeSet::from_iter(patched.map(|frame| frame.storage_address)) {
-            // A cassette may lack them, and then they are left out.
+            // A cassette may lack these slots, and then they are left out.
             (0..FIRST_SLOTS).for_each(|slot| drop(recorder.storage(account, U256::from(slot))));
         }
         let start = journal.snapshot(first.start.journal, tx.before);
@@ -167,10 +170,8 @@ impl Saver {
         }
         for (&address, saved) in &mut accounts {
             let account = start.account(address)?.unwrap_or_default();
-            (saved.balance, saved.code) = (
-                account.balance,
-                account.code.unwrap_or_default().original_bytes(),
-            );
+            saved.balance = account.balance;
+            saved.code = account.code.unwrap_or_default().original_bytes();
             saved.nonce = creators
                 .borrow()
                 .contains(&address)
@@ -187,6 +188,7 @@ impl Saver {
     }
 }
 
+/// The nonce of an account as the top-level call finds it.
 fn nonce_of(tx: &Executed<'_>, address: Address) -> Result<u64, StateError> {
     match tx
         .transaction
@@ -206,10 +208,10 @@ fn nonce_of(tx: &Executed<'_>, address: Address) -> Result<u64, StateError> {
     }
 }
 
-impl TxInspector for Saver {
+impl TxInspector for ReproInspector {
     type Finding = Result<Repro, ReproError>;
 
-    fn wants_journal(&self, _: &chaintape_evm::CallTree, _: &[alloy_primitives::Log]) -> bool {
+    fn wants_journal(&self, _: &CallTree, _: &[Log]) -> bool {
         true
     }
 
@@ -225,13 +227,13 @@ pub async fn repro(
     overrides: Overrides,
     options: &ReplayOptions,
 ) -> Result<Repro, ReproError> {
-    let incomplete = |gap: chaintape_evm::Gap| ReproError::Incomplete(gap.to_string());
+    let incomplete = |gap: Gap| ReproError::Incomplete(gap.to_string());
     let replayer = Replayer::plan(history, &Span::Transaction(hash), options)
         .await
         .map_err(|coverage| incomplete(coverage.first_gap()))?;
     let mut saved = None;
     for result in replayer
-        .stream(Arc::new(Saver(overrides)))
+        .stream(Arc::new(ReproInspector(overrides)))
         .collect::<Vec<_>>()
         .await
     {

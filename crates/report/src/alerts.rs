@@ -1,8 +1,7 @@
-//! Telling owners, on Slack, of regressions and of long tests that fail.
+//! Slack alerts to the owners of tests, about regressions and failures of long-running tests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
-use crate::DeliveryError;
 use chaintape_core::{
     HttpRequest,
     text::{printable_lines, shorten},
@@ -11,24 +10,25 @@ use chaintape_runner::{Owners, RunReport, Suite, TestResult, Upstream};
 use chaintape_store::Store;
 use serde_json::json;
 
-use crate::delivery::post;
+use crate::{DeliveryError, delivery::post};
 
 const MAX_CHARACTERS: usize = 1000;
 const MAX_LINES: usize = 20;
 
-/// What came of a run's alerts.
+/// The outcome of sending a run's alerts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Alerted {
-    /// How many were delivered.
+    /// The number of alerts that were delivered.
     pub sent: usize,
-    /// How many were not sent, for a limit.
+    /// The number of alerts that were not sent, because of a limit or a webhook that had failed.
     pub held_back: usize,
-    /// Why each of the others was not delivered. They hold no key.
+    /// The reason for each failed delivery. These hold no API key.
     pub problems: Vec<String>,
 }
 
-/// Each with its topic, so that one never silences another.
-fn news(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
+/// The alerts for one test, each as a topic and a text. Repeats are limited by topic, so that one
+/// alert never silences another.
+fn alerts_of(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
     let regressions = test.measures.iter().filter(|measure| measure.is_regression);
     let news: Vec<_> = regressions
         .map(|measure| {
@@ -51,7 +51,8 @@ fn news(test: &TestResult, is_long: bool) -> Vec<(String, String)> {
     news
 }
 
-/// Short, and with nothing that Slack would take for a link or a mention.
+/// The JSON of a Slack message: shortened, and with nothing that Slack would take for a link or a
+/// mention.
 fn message(project: &str, test: &str, news: &str) -> String {
     let whole = printable_lines(format!("{project} {test}\n{news}").trim_start());
     let lines = whole.lines().take(MAX_LINES).collect::<Vec<_>>().join("\n");
@@ -67,7 +68,7 @@ fn message(project: &str, test: &str, news: &str) -> String {
     json!({ "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"), "mrkdwn": false }).to_string()
 }
 
-/// Sends one alert about a subject.
+/// Sends one alert to a Slack webhook, with `news` as its text under the project and the subject.
 pub async fn send_alert(
     webhook: &Upstream,
     project: &str,
@@ -81,13 +82,14 @@ pub async fn send_alert(
     .await
 }
 
-/// Sends what the run has to tell. The store remembers what was delivered, and only that counts against a limit.
+/// Sends the alerts of a run. The store remembers those that were delivered, and only those count
+/// against a limit.
 pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store>) -> Alerted {
     let settings = &suite.alerts;
     let mut alerted = Alerted::default();
     let webhooks = settings.webhooks().collect::<BTreeMap<_, _>>();
     let now = jiff::Timestamp::now().as_second();
-    let long: std::collections::HashSet<_> = suite
+    let long: HashSet<_> = suite
         .tests
         .iter()
         .filter(|test| !test.measures.is_empty())
@@ -95,7 +97,7 @@ pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store
         .collect();
     let mut broken = Vec::new();
     for test in report.tests.iter().filter(|_| !webhooks.is_empty()) {
-        let news = news(test, long.contains(&test.name));
+        let news = alerts_of(test, long.contains(&test.name));
         let mut owners: Vec<_> = test
             .owners
             .iter()
@@ -121,7 +123,7 @@ pub async fn send_alerts(report: &RunReport, suite: &Suite, store: Option<&Store
             let sent_before = alerted.sent;
             for (subject, text) in &news {
                 let topic = json!([owner, test.name, subject]).to_string();
-                // Better one alert too many than none.
+                // If the store cannot be read, the alert is sent: one too many is better than none.
                 let last = if let Some(store) = store {
                     store
                         .last_alert(&suite.project, &topic)

@@ -1,11 +1,11 @@
-//! Sending to a service whose address is as secret as a key.
+//! Posts to a service whose URL is as secret as an API key.
 
 use std::time::Duration;
 
 use chaintape_core::{HttpRequest, Transport, text::shorten};
 use chaintape_runner::{Upstream, Upstreams};
 
-/// With its retries.
+/// The time allowed for one delivery, including its retries.
 const DEADLINE: Duration = Duration::from_secs(20);
 
 chaintape_core::message_error! {

@@ -1,8 +1,8 @@
-//! What a follower says, in a terminal and in its alerts.
+//! The text of a follower's events, for a terminal and for alerts.
 
 use chaintape_backtest::{FindingKind, FollowEvent, UnconfirmedFinding};
 
-fn describe_told(
+fn describe_finding(
     UnconfirmedFinding {
         finding,
         check,
@@ -19,7 +19,8 @@ fn describe_told(
     format!("that `{check}` {deed} in block {block} by {hash}")
 }
 
-/// An event as a label and a sentence, unless it is only progress or a row. The sentence may hold anything.
+/// Describes an event as a label and a sentence. `None` for progress and for rows. The sentence is
+/// untrusted text.
 pub fn describe_event(event: &FollowEvent) -> Option<(&'static str, String)> {
     Some(match event {
         FollowEvent::EpisodeStarted { episode, .. } => (
@@ -51,13 +52,16 @@ pub fn describe_event(event: &FollowEvent) -> Option<(&'static str, String)> {
             "REORG",
             format!("the chain has changed, so all from block {from_block} on is checked again"),
         ),
-        FollowEvent::Confirmed(told) if told.check.is_some() => (
+        FollowEvent::Confirmed(finding) if finding.check.is_some() => (
             "CONFIRMED",
-            format!("the new chain shows too {}", describe_told(told)),
+            format!("the new chain shows too {}", describe_finding(finding)),
         ),
-        FollowEvent::Withdrawn(told) if told.check.is_some() => (
+        FollowEvent::Withdrawn(finding) if finding.check.is_some() => (
             "WITHDRAWN",
-            format!("after a reorg, it is no longer so {}", describe_told(told)),
+            format!(
+                "after a reorg, it is no longer so {}",
+                describe_finding(finding)
+            ),
         ),
         FollowEvent::Standing {
             check,
@@ -70,7 +74,7 @@ pub fn describe_event(event: &FollowEvent) -> Option<(&'static str, String)> {
     })
 }
 
-/// The alerts that an event is worth. An episode that was over before following began is worth none.
+/// The alerts to send for an event. An episode that ended before following began gets none.
 pub fn alerts_for(event: &FollowEvent) -> Vec<String> {
     let own = || describe_event(event).map(|(label, text)| format!("{label} {text}"));
     match event {

@@ -1,17 +1,17 @@
-//! Measures in InfluxDB, and a Grafana dashboard that shows them.
+//! Pushes measures to InfluxDB, and builds a Grafana dashboard that shows them.
 
 use std::collections::BTreeSet;
 
-use crate::DeliveryError;
 use chaintape_core::{Headers, HttpRequest};
 use chaintape_runner::{InfluxSettings, RunReport};
 use serde_json::{Value, json};
 
-use crate::delivery::post;
+use crate::{DeliveryError, delivery::post};
 
 const LINES_AT_ONCE: usize = 5000;
 
-/// The line protocol has no safe way to write a backslash or a line break in a name.
+/// Replaces backslashes and control characters, which the line protocol cannot safely hold in a
+/// name.
 fn plain(name: &str) -> String {
     name.replace('\\', "/").replace(char::is_control, " ")
 }
@@ -23,7 +23,8 @@ fn escaped(name: &str, special: &str) -> String {
         .collect()
 }
 
-/// Pushes every point, and returns how many there are. Pushing a run again changes nothing.
+/// Pushes every point of the run's measures, and returns their number. Pushing the same run again
+/// changes nothing.
 pub async fn push_measures(
     report: &RunReport,
     project: &str,
@@ -91,10 +92,8 @@ pub fn grafana_dashboard(report: &RunReport, project: &str, settings: &InfluxSet
     let mut panels = Vec::new();
     let mut top = 0;
     let mut add = |height: u32, mut panel: Value| {
-        (panel["id"], panel["gridPos"]) = (
-            json!(panels.len() + 1),
-            json!({ "x": 0, "y": top, "w": 24, "h": height }),
-        );
+        panel["id"] = json!(panels.len() + 1);
+        panel["gridPos"] = json!({ "x": 0, "y": top, "w": 24, "h": height });
         panels.push(panel);
         top += height;
     };

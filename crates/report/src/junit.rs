@@ -1,3 +1,5 @@
+//! JUnit XML for a run of tests.
+
 use std::{
     collections::BTreeMap,
     io::{self, Write},
@@ -7,6 +9,8 @@ use std::{
 use chaintape_core::text::printable_lines;
 use chaintape_runner::{Outcome, RunReport, TestResult};
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestRerun, TestSuite};
+
+use crate::describe_runs;
 
 /// Writes JUnit XML, with one suite for each file of tests.
 pub fn write_junit(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
@@ -43,7 +47,7 @@ pub fn write_junit(report: &RunReport, out: &mut dyn Write) -> io::Result<()> {
     junit.serialize(out).map_err(io::Error::other)
 }
 
-/// XML cannot hold these two, even escaped.
+/// Makes text safe for XML, which cannot hold U+FFFE and U+FFFF even when escaped.
 fn xml_text(text: &str) -> String {
     printable_lines(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
@@ -67,7 +71,7 @@ fn case(test: &TestResult) -> TestCase {
     let mut case = TestCase::new(xml_text(&test.name), status);
     case.set_classname(&test.file)
         .set_time(Duration::from_millis(test.milliseconds));
-    let checks = crate::describe_runs(&test.checks, &str::to_owned);
+    let checks = describe_runs(&test.checks, &str::to_owned);
     let properties = [
         ("owner", &test.owners[..]),
         ("tag", &test.tags[..]),

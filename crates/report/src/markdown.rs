@@ -1,13 +1,15 @@
-//! Summaries for a pull request. Whatever comes from users or from a chain is in code spans, where it does nothing.
+//! Markdown summaries for a pull request. Text from users or from a chain goes into code spans and
+//! blocks, where it cannot act as markup.
 
 use std::io::{self, Write};
 
+use chaintape_backtest::Row;
 use chaintape_core::text::{printable, printable_lines, shorten};
 use chaintape_runner::{Outcome, RunReport};
 
 use crate::{
     Backtest, describe_runs, explain_row,
-    verdict::{by_owner, heading, summary, tally},
+    suite_text::{by_owner, count_outcomes, heading, summary},
 };
 
 // Together these keep a summary under the 65,536 characters of a comment on GitHub.
@@ -16,7 +18,7 @@ const MAX_EPISODES_OF_A_CHECK: usize = 5;
 const MAX_SPAN_CHARACTERS: usize = 200;
 const MAX_BLOCK_CHARACTERS: usize = 2000;
 
-/// More backticks than `text` has in a row, and at least `least`.
+/// A fence of at least `least` backticks, which is longer than any run of them in `text`.
 fn fence(text: &str, least: usize) -> String {
     "`".repeat(
         text.split(|c| c != '`')
@@ -53,7 +55,7 @@ fn block(text: &str) -> String {
     )
 }
 
-/// The first items, and how many are left out.
+/// Writes the first [`MAX_ITEMS`] items, and says how many are left out.
 fn write_some(out: &mut dyn Write, mut items: impl Iterator<Item = String>) -> io::Result<()> {
     let first: Vec<_> = items.by_ref().take(MAX_ITEMS).collect();
     if !first.is_empty() {
@@ -114,7 +116,7 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
     let undecided = rows.iter().filter(|row| {
         matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding()
     });
-    let item = |row: &chaintape_backtest::Row| {
+    let item = |row: &Row| {
         let mut label = String::from("No verdict");
         let mut lines = explain_row(row).join("\n");
         if row.is_finding() {
@@ -156,7 +158,13 @@ pub fn write_suite_markdown(report: &RunReport, out: &mut dyn Write) -> io::Resu
         .filter(|_| report.tests.iter().any(|test| !test.owners.is_empty()));
     write_some(
         out,
-        owners.map(|(owner, tests)| format!("- {}: {}", span(owner), tally(tests.iter().copied()))),
+        owners.map(|(owner, tests)| {
+            format!(
+                "- {}: {}",
+                span(owner),
+                count_outcomes(tests.iter().copied())
+            )
+        }),
     )?;
     let measures = report
         .tests

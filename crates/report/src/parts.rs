@@ -1,4 +1,8 @@
-//! A backtest that is split over jobs, and its parts as one report.
+//! Merges the parts of a backtest that was split over CI jobs.
+//!
+//! Each part names its job, its checks, the whole range and the hash of that range's last block.
+//! Merging first makes sure that all parts agree on these, and that each job is there exactly once.
+//! It then joins them in order with [`PartialReport::and`].
 
 use std::collections::BTreeMap;
 
@@ -10,34 +14,34 @@ use serde::{Deserialize, Serialize};
 
 use crate::Commands;
 
-/// What one job has found.
+/// The result of one job of a split backtest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BacktestPart {
-    /// Its place in the whole.
+    /// The part of the backtest that this job ran.
     pub part: Partition,
-    /// Its result.
+    /// The job's findings.
     #[serde(flatten)]
     pub partial: PartialReport,
 }
 
-/// Which part of which backtest a result is.
+/// Identifies one part of a split backtest, and holds what a merged report needs from its job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Partition {
-    /// Its job.
+    /// The job's index, and the number of jobs.
     pub job: Job,
     /// A digest of the checks.
     pub checks: String,
-    /// The first and the last block of the whole.
+    /// The first and the last block of the whole range.
     pub range: (u64, u64),
-    /// The hash of that last block, if the history has told it.
+    /// The hash of that last block, if it is known.
     pub last_hash: Option<B256>,
     /// The command that checks one transaction again, with zeros for its hash.
     pub rerun: String,
-    /// The same for the command that keeps it as a Foundry test.
+    /// The command that keeps one transaction as a Foundry test, with zeros for its hash.
     #[serde(default)]
     pub repro: String,
-    /// For each finding, what a page shows of it.
+    /// The decoded trace of each finding, by transaction hash.
     pub evidence: BTreeMap<B256, TraceText>,
 }
 
@@ -46,23 +50,23 @@ pub struct Partition {
 pub struct MergedBacktest {
     /// The report that one run would have given.
     pub report: BacktestReport,
-    shares: Vec<Partition>,
+    partitions: Vec<Partition>,
 }
 
-/// Why parts make no report.
+/// The reason why parts cannot be merged.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum MergeError {
-    /// They are not all the parts of one backtest.
+    /// A part is missing, is there twice, or belongs to another backtest.
     #[error("{0}")]
     Incomplete(String),
-    /// The whole shows that a check is a mistake.
+    /// The whole range shows that a check names something that is not there.
     #[error(transparent)]
     Backtest(#[from] BacktestError),
 }
 
 impl BacktestPart {
-    /// How it differs from a part that it should belong with.
-    fn quarrel(&self, other: &Self) -> Option<&'static str> {
+    /// Says how this part differs from one that should belong to the same backtest.
+    fn mismatch(&self, other: &Self) -> Option<&'static str> {
         let own = &self.part;
         let theirs = &other.part;
         let differ = |a: Option<_>, b: Option<_>| a.zip(b).is_some_and(|(a, b)| a != b);
@@ -115,7 +119,7 @@ impl MergedBacktest {
         let count = first.part.job.count;
         if let Some((own, words)) = parts
             .iter()
-            .find_map(|own| Some((own, own.quarrel(first)?)))
+            .find_map(|own| Some((own, own.mismatch(first)?)))
         {
             return refuse(format!(
                 "job {} {words}, so it does not go with job {}",
@@ -143,38 +147,38 @@ impl MergedBacktest {
         if !missing.is_empty() {
             return refuse(missing.join("; "));
         }
-        let (shares, partials): (Vec<_>, Vec<_>) =
+        let (partitions, partials): (Vec<_>, Vec<_>) =
             parts.into_iter().map(|own| (own.part, own.partial)).unzip();
         match partials.into_iter().reduce(PartialReport::and) {
             Some(whole) => Ok(Self {
                 report: whole.conclude()?,
-                shares,
+                partitions,
             }),
             None => refuse("no job has left a result".into()),
         }
     }
 
-    fn share_of(&self, row: &Row) -> Option<&Partition> {
-        self.shares.iter().find(|own| {
+    fn partition_of(&self, row: &Row) -> Option<&Partition> {
+        self.partitions.iter().find(|own| {
             own.job
                 .blocks(&(own.range.0..=own.range.1))
                 .is_some_and(|own| own.contains(&row.block))
         })
     }
 
-    /// What its job has kept of a finding's trace.
+    /// The decoded trace of a finding, if its job kept one.
     pub fn evidence(&self, row: &Row) -> Option<TraceText> {
-        self.share_of(row)?.evidence.get(&row.hash).cloned()
+        self.partition_of(row)?.evidence.get(&row.hash).cloned()
     }
 
-    /// The commands that check one transaction again, and that keep it.
+    /// The commands that check one transaction again, and that keep it as a Foundry test.
     pub fn commands(&self, row: &Row) -> Commands {
         let [placeholder, own] = [B256::ZERO, row.hash].map(|hash| format!("--tx {hash}"));
         let fill = |command: &String| command.replacen(&placeholder, &own, 1);
-        self.share_of(row)
-            .map(|share| Commands {
-                rerun: fill(&share.rerun),
-                repro: fill(&share.repro),
+        self.partition_of(row)
+            .map(|partition| Commands {
+                rerun: fill(&partition.rerun),
+                repro: fill(&partition.repro),
             })
             .unwrap_or_default()
     }

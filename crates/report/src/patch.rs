@@ -1,6 +1,6 @@
-//! What a backtest's report says of a patch.
+//! The text of a backtest's report about its patch.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet};
 
 use chaintape_backtest::{BrokenGroup, MustStop, Outcome, Row};
 use chaintape_core::text::count;
@@ -39,7 +39,8 @@ fn describe_group(group: &BrokenGroup) -> (&'static str, String) {
 }
 
 impl Backtest<'_> {
-    /// What a patch stops, collides with and breaks, each after a label.
+    /// A label and a sentence for each transaction that the patch must stop, each storage
+    /// collision, and each group of broken transactions.
     pub fn effects_of_the_patch(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
         let stops = report.must_stop.iter().map(
@@ -81,12 +82,20 @@ impl Backtest<'_> {
             .collect()
     }
 
-    /// The failures that tell something new, the weightiest first: the first of each episode, and of each group of
-    /// broken transactions, and those that a patch changes otherwise.
+    /// The findings to list individually: the first of each episode, the first of each group of
+    /// broken transactions, and all that a patch must stop or otherwise changes. With a patch, the
+    /// most serious come first.
     pub fn news(&self) -> Vec<&Row> {
         let report = self.report;
+        // `starts_episode` is not serialised, so a report that was read from JSON has only its episodes.
+        let firsts: HashSet<_> = report
+            .episodes
+            .iter()
+            .map(|episode| episode.first_hash)
+            .collect();
+        let is_first = |row: &Row| row.starts_episode || firsts.contains(&row.hash);
         let is_news = |row: &&Row| match row.broken {
-            _ if row.starts_episode || report.must_stop.iter().any(|own| own.hash == row.hash) => {
+            _ if is_first(row) || report.must_stop.iter().any(|own| own.hash == row.hash) => {
                 row.is_finding()
             }
             Some(_) => report
@@ -116,7 +125,7 @@ impl Backtest<'_> {
         rows
     }
 
-    /// What to call a transaction that is a finding.
+    /// The label of a finding: `failed`, `stopped`, `broken`, `knock-on` or `changed`.
     pub fn label_of(&self, row: &Row) -> &'static str {
         match row.outcome {
             Outcome::Failed => "failed",
@@ -134,6 +143,7 @@ impl Backtest<'_> {
         }
     }
 
+    /// The sentences of the verdict that are about the patch.
     pub(crate) fn verdict_on_the_patch(&self) -> Vec<String> {
         let report = self.report;
         let mut sentences = Vec::new();

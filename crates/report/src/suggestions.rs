@@ -1,4 +1,4 @@
-//! Suggested checks as a file for people to prune.
+//! Writes suggested checks as a checks file, for people to review.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 use chaintape_backtest::{Suggestion, Suggestions};
 use chaintape_core::text::{count, printable};
 
-use crate::{seal::sealed, wording::describe_coverage};
+use crate::{backtest_text::describe_coverage, checksum::with_checksum};
 
 /// A YAML scalar, in quotes only if it needs them.
 fn scalar(text: &str) -> String {
@@ -24,7 +24,8 @@ fn scalar(text: &str) -> String {
     }
 }
 
-/// The symbols that can stand for their tokens' addresses. The language's own words have no capital.
+/// The token symbols that can stand for their addresses in the file. A symbol needs a capital
+/// letter, so that it cannot clash with a word of the check language.
 fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
     let is_name = |symbol: &str| {
         symbol.starts_with(|first: char| first.is_ascii_alphabetic())
@@ -48,7 +49,7 @@ fn names_of_tokens(found: &Suggestions) -> BTreeMap<&str, String> {
 pub fn suggestions_file(found: &Suggestions) -> String {
     let mut text = String::new();
     let _ = write_suggestions(&mut text, found);
-    sealed(&text, "# `chaintape suggest`")
+    with_checksum(&text, "# `chaintape suggest`")
 }
 
 fn write_suggestions(out: &mut String, found: &Suggestions) -> fmt::Result {

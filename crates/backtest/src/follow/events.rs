@@ -1,11 +1,11 @@
-//! What a follower tells.
+//! The events that a follower reports.
 
 use alloy_primitives::B256;
 use serde::{Deserialize, Serialize};
 
 use crate::{Episode, Row};
 
-/// One step of a follower's story.
+/// An event that a [`Follower`](crate::Follower) reports.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(
     tag = "event",
@@ -14,9 +14,10 @@ use crate::{Episode, Row};
 )]
 #[allow(missing_docs, reason = "each variant says what its fields are")]
 pub enum FollowEvent {
-    /// A transaction has had its outcome.
+    /// A transaction has got its outcome.
     Transaction(Box<Row>),
-    /// A check has begun to fail, for this reason. It `is_live` unless it was already over when following began.
+    /// A check has begun to fail, for this reason. `is_live` is false while the follower catches up
+    /// on past blocks.
     EpisodeStarted {
         #[serde(flatten)]
         episode: Episode,
@@ -31,7 +32,8 @@ pub enum FollowEvent {
         #[serde(rename = "live")]
         is_live: bool,
     },
-    /// Something in these blocks has no verdict. It `is_new` unless the blocks before had the same trouble.
+    /// Something in these blocks has no verdict. `is_new` is false if the previous transaction or
+    /// block had the same cause.
     NoVerdict {
         from_block: u64,
         to_block: u64,
@@ -39,21 +41,22 @@ pub enum FollowEvent {
         #[serde(rename = "new")]
         is_new: bool,
     },
-    /// These blocks are done. The last has this hash.
+    /// These blocks are checked, and `hash` is that of the last.
     Checked {
         from_block: u64,
         to_block: u64,
         hash: B256,
     },
-    /// The range is done, with these episodes still open.
+    /// The initial range is checked, and these episodes are still open.
     RangeFinished { to_block: u64, open: Vec<Episode> },
-    /// The chain has changed, so all from this block on is checked again.
+    /// The chain has been reorganised, so every block from this one on is checked again.
     Reorg { from_block: u64 },
-    /// What was told is still so after a reorg, in the block that it now names.
+    /// A reported finding is also on the new chain, in the block that it names here.
     Confirmed(UnconfirmedFinding),
-    /// What was told is no longer so.
+    /// A reported finding is not on the new chain.
     Withdrawn(UnconfirmedFinding),
-    /// After a reorg, a check stands otherwise than the last word on it says: broken by this episode, or else holding.
+    /// After a reorg, a check's status differs from the last one reported. It is broken by the
+    /// `open` episode, or with `None` it holds.
     Standing {
         check: String,
         open: Option<Episode>,
@@ -63,31 +66,32 @@ pub enum FollowEvent {
 /// A finding that a reorg may undo.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnconfirmedFinding {
-    /// What it is.
+    /// The kind of finding.
     pub finding: FindingKind,
-    /// The check, if it is about an episode.
+    /// The check's name, if the finding is about an episode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub check: Option<String>,
-    /// The transaction.
+    /// The transaction's hash.
     pub hash: B256,
-    /// Its block.
+    /// The number of its block.
     pub block: u64,
 }
 
-/// What a follower tells of a transaction.
+/// The kinds of finding that a follower reports about a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum FindingKind {
-    /// A check has failed on it.
+    /// A check has failed on the transaction.
     Failure,
-    /// It has broken a check.
+    /// The transaction has broken a check that held before.
     EpisodeStarted,
-    /// It has restored one.
+    /// The transaction has restored a broken check.
     EpisodeEnded,
 }
 
 impl FollowEvent {
-    pub(super) fn told(&self) -> Option<UnconfirmedFinding> {
+    /// The finding that this event reports, if any.
+    pub(super) fn finding(&self) -> Option<UnconfirmedFinding> {
         let (finding, check, hash, block) = match self {
             Self::Transaction(row) if row.is_finding() => {
                 (FindingKind::Failure, None, row.hash, row.block)
@@ -124,6 +128,7 @@ impl FollowEvent {
 }
 
 impl UnconfirmedFinding {
+    /// Whether both are the same finding, though perhaps in different blocks.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         (self.finding, &self.check, self.hash) == (other.finding, &other.check, other.hash)
     }

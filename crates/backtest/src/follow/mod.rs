@@ -1,9 +1,23 @@
-//! Putting the checks to each new block.
+//! Follows the head of a chain, and runs the checks on each new block.
 //!
-//! A follower backtests the blocks since its last checkpoint, and adds the result to its totals. A checkpoint is a block's
-//! hash with the totals up to it. If the node no longer has that hash, the follower goes back to the newest checkpoint that
-//! it still has, checks the new blocks, and holds their findings against what it had told. Blocks that the node cannot give
-//! are tried again, and never skipped.
+//! # Following
+//!
+//! Each step backtests the blocks since the last *checkpoint*, and joins the result to the totals
+//! (see `partial`). A checkpoint is a block's number and hash, with the totals up to it. A step
+//! works on a copy of the state, which replaces the original only if the step succeeds. So blocks
+//! that the node cannot give are tried again, and never skipped.
+//!
+//! # Reorgs
+//!
+//! Checkpoints are kept for the last [`MAX_REORG_DEPTH`] blocks. Each step first compares their
+//! hashes with the node's, newest first.
+//!
+//! 1. If the newest matches, there was no reorg. If the node is only behind it, the step stalls.
+//! 2. Otherwise the follower goes back to the newest checkpoint that matches, or with none to the
+//!    start of its range. The findings after that point are set aside.
+//! 3. A finding that turns up again on the new chain is *confirmed*. Once the head is reached, the
+//!    others are *withdrawn*.
+//! 4. If a check's status then differs from the last one reported, a correction follows.
 
 mod events;
 mod state;
@@ -14,23 +28,24 @@ use chaintape_core::{Outcome, Span};
 use chaintape_evm::GapCause;
 use chaintape_history::{BlockId, History, HistoryError};
 
-use self::state::DEEPEST_REORG;
+use self::state::MAX_REORG_DEPTH;
 pub use self::{
     events::{FindingKind, FollowEvent, UnconfirmedFinding},
     state::FollowState,
 };
-use crate::{BacktestConfig, BacktestError, OnProgress, backtest::run, headcount::Headcount};
+use crate::{BacktestConfig, BacktestError, OnProgress, backtest::run, holders::HolderCount};
 
-/// The most blocks between two checkpoints. It bounds the memory, and what a kill loses.
-const BLOCKS_AT_ONCE: u64 = 2000;
+/// The most blocks between two checkpoints. This bounds the memory, and the work that is lost if
+/// the process is killed.
+const MAX_STEP_BLOCKS: u64 = 2000;
 
-/// Why a follower has not got any further.
+/// The reason why a follower's step has failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum FollowError {
     /// The node has not given what is needed. Trying again may help.
     #[error("{0}")]
     Stalled(String),
-    /// A check is a mistake.
+    /// The backtest cannot run, as when a check names a function that is not there.
     #[error(transparent)]
     Backtest(#[from] BacktestError),
 }
@@ -41,42 +56,44 @@ impl From<HistoryError> for FollowError {
     }
 }
 
-/// What one step has come to.
+/// The result of one step of a follower.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FollowStep {
-    /// What there is to tell, in order. Nothing if there is no new block.
+    /// The events to report, in order. It is empty if there is no new block.
     pub events: Vec<FollowEvent>,
     /// The node's newest block.
     pub head: u64,
-    /// When it was asked for that.
+    /// The time at which the node was asked for its newest block.
     pub began: Instant,
 }
 
-/// Checks the blocks of a live node as they come. Waiting, printing and saving its state are left to the caller.
+/// Checks the blocks of a live node as they come. Waiting, printing and saving its state are left
+/// to the caller.
 pub struct Follower {
     history: History,
     config: BacktestConfig,
     state: FollowState,
-    headcount: Option<Headcount>,
+    holder_count: Option<HolderCount>,
 }
 
 impl Follower {
-    /// A follower that goes on from `state`. The span of `config` is not used.
+    /// A follower that continues from `state`. The span of `config` is not used.
     pub fn new(history: History, config: BacktestConfig, state: FollowState) -> Self {
         Self {
             history,
             config,
             state,
-            headcount: None,
+            holder_count: None,
         }
     }
 
-    /// How far it has come.
+    /// The follower's state, which can be saved to continue later.
     pub fn state(&self) -> &FollowState {
         &self.state
     }
 
-    /// Checks some or all of the blocks that are new. If it fails or is dropped, the state stays as it was.
+    /// Checks some or all of the blocks that are new. If it fails or is dropped, the state stays as
+    /// it was.
     pub async fn step(&mut self, on_progress: OnProgress<'_>) -> Result<FollowStep, FollowError> {
         let source = self
             .history
@@ -109,13 +126,14 @@ impl Follower {
             .range_end
             .map_or(head.number, |end| end.min(head.number))
             .max(first);
-        // The blocks that a reorg can reach get a checkpoint before them.
-        let end = if end - first > DEEPEST_REORG {
-            end - DEEPEST_REORG
+        // Stop short of the blocks that a reorg can reach, so that there is a checkpoint before
+        // them.
+        let end = if end - first > MAX_REORG_DEPTH {
+            end - MAX_REORG_DEPTH
         } else {
             end
         };
-        let last = end.min(first.saturating_add(BLOCKS_AT_ONCE - 1));
+        let last = end.min(first.saturating_add(MAX_STEP_BLOCKS - 1));
         let hash = if last == head.number {
             head.hash
         } else {
@@ -124,25 +142,25 @@ impl Follower {
 
         self.config.span = Span::Blocks(first..=last);
         let failed_reads = self.history.failed_reads();
-        let (partial, anchor) = run(
+        let (partial, last_hash) = run(
             self.history.clone(),
             &self.config,
-            &mut self.headcount,
+            &mut self.holder_count,
             None,
             on_progress,
             &|_| {},
         )
         .await?;
-        let is_passing = |cause| !matches!(cause, GapCause::Diverged | GapCause::Unsupported);
+        let is_transient = |cause| !matches!(cause, GapCause::Diverged | GapCause::Unsupported);
         let report = &partial.report;
         if let Some(gap) = report
             .coverage
             .gaps
             .iter()
-            .find(|gap| is_passing(gap.cause) || anchor.is_none())
+            .find(|gap| is_transient(gap.cause) || last_hash.is_none())
         {
             return Err(FollowError::Stalled(gap.to_string()));
-        } else if anchor != Some(hash) {
+        } else if last_hash != Some(hash) {
             return Err(HistoryError::Replaced(last).into());
         } else if let Some(row) = report
             .transactions
@@ -156,7 +174,8 @@ impl Follower {
                 row.reason.as_deref().unwrap_or_default()
             )));
         }
-        // Only the head's hash vouches for the checkpoint, so that is asked for again if other blocks were taken.
+        // The checkpoint was compared with the chain of the head. If this step ends before the
+        // head, a reorg may have come in between, so it is confirmed again.
         if let Some(before) = state.checkpoints.back().filter(|_| last < head.number) {
             self.history
                 .confirm(BlockId {

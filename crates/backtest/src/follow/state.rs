@@ -1,4 +1,5 @@
-//! What a follower has checked and told.
+//! The saved state of a follower: the blocks that it has checked, and the findings that it has
+//! reported.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -10,46 +11,57 @@ use serde::{Deserialize, Serialize};
 use super::{FindingKind, FollowError, FollowEvent, UnconfirmedFinding};
 use crate::{BacktestConfig, BacktestReport, Coverage, Episode, PartialReport, Row};
 
-/// After a deeper reorg, the whole range starts again.
-pub(super) const DEEPEST_REORG: u64 = 128;
+/// After a reorg that is deeper than this, the whole range is checked again.
+pub(super) const MAX_REORG_DEPTH: u64 = 128;
 const MAX_CLOSED_EPISODES: usize = 100;
 const MAX_GAPS: usize = 20;
 
-/// All that a follower needs to go on after a kill. Its size does not grow with the blocks.
+/// All that a follower needs to continue after a restart. Its size does not grow with the number of
+/// blocks.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FollowState {
     pub(super) from_block: u64,
-    /// Whether that block was only the newest one, or lay some way back from it.
+    /// Whether `from_block` was chosen relative to the head, so that a reorg may move it back.
     starts_by_the_head: bool,
-    /// The hash of the block before it, if so.
+    /// The hash of the block before `from_block`, if the start is relative to the head.
     parent: Option<B256>,
-    /// Older blocks have been told of before.
-    news_from: u64,
-    /// The last block of the range, until that is finished.
+    /// The first block whose findings are new. Those of older blocks were reported before a deep
+    /// reorg.
+    #[serde(rename = "newsFrom")]
+    live_from: u64,
+    /// The last block of the initial range, until that is checked.
     pub(super) range_end: Option<u64>,
     pub(super) checkpoints: VecDeque<Checkpoint>,
-    /// The findings of the latest blocks, and those that a reorg has put in doubt.
-    told: Vec<UnconfirmedFinding>,
-    doubted: Vec<UnconfirmedFinding>,
-    /// The latest episodes that are over.
+    /// The reported findings of the latest blocks.
+    #[serde(rename = "told")]
+    reported: Vec<UnconfirmedFinding>,
+    /// The reported findings whose blocks a reorg has replaced, until each is confirmed or
+    /// withdrawn.
+    #[serde(rename = "doubted")]
+    reorged: Vec<UnconfirmedFinding>,
+    /// The latest episodes that have ended.
     closed: VecDeque<Episode>,
-    /// The checks that are broken according to the last word on each.
-    said_broken: BTreeSet<String>,
-    /// What has kept the latest transaction from a verdict.
-    troubles: BTreeSet<String>,
+    /// The checks whose last reported status is broken.
+    #[serde(rename = "saidBroken")]
+    reported_broken: BTreeSet<String>,
+    /// The causes for which the latest transaction or block had no verdict.
+    #[serde(rename = "troubles")]
+    error_causes: BTreeSet<String>,
 }
 
+/// A checked block that the follower can go back to.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub(super) block: u64,
     pub(super) hash: B256,
-    /// With no rows, and only the episodes that are open.
+    /// The totals up to this block, with no rows and only the open episodes.
     pub(super) totals: PartialReport,
 }
 
 impl FollowState {
-    /// That of a follower which is to start with these blocks. If that start depends on the head, a reorg may move it back.
+    /// The state of a follower that starts with this range. With `starts_by_the_head`, the start
+    /// was chosen relative to the head, and a reorg may move it back.
     pub fn new(from_block: u64, to_block: u64, starts_by_the_head: bool) -> Self {
         Self {
             from_block,
@@ -59,7 +71,8 @@ impl FollowState {
         }
     }
 
-    /// That of a follower with other checks, to which all is news that this one has not come to.
+    /// The state for a follower with other checks that takes over from this one. It reports
+    /// everything from this one's next block on as live.
     pub fn successor(&self) -> Self {
         Self {
             from_block: self.next_block(),
@@ -75,7 +88,7 @@ impl FollowState {
             .map_or(self.from_block, |last| last.block.saturating_add(1))
     }
 
-    /// Whether the range that it began with is finished.
+    /// Whether the initial range is checked, so that the follower is at the head.
     pub fn is_live(&self) -> bool {
         self.range_end.is_none()
     }
@@ -116,7 +129,7 @@ impl FollowState {
             has_differed = true;
         }
         if !has_differed && !self.checkpoints.is_empty() {
-            // It may only lag behind, which is no reason to take anything back.
+            // The node may only be lagging, which is no reason to withdraw anything.
             return Err(FollowError::Stalled(format!(
                 "the node's newest block is {}, but it has had block {}",
                 head.number,
@@ -124,7 +137,7 @@ impl FollowState {
             )));
         }
         self.checkpoints.clear();
-        self.news_from = self.news_from.max(next.saturating_sub(2 * DEEPEST_REORG));
+        self.live_from = self.live_from.max(next.saturating_sub(2 * MAX_REORG_DEPTH));
         while let Some(before) = self
             .from_block
             .checked_sub(1)
@@ -138,17 +151,22 @@ impl FollowState {
             {
                 break;
             }
-            // How far down the chain has changed cannot be told, as those hashes are not known.
-            (self.from_block, self.parent) = (self.from_block.saturating_sub(DEEPEST_REORG), None);
+            // No older hashes are known, so the depth of the reorg cannot be found. Go back as far
+            // as one may reach.
+            self.from_block = self.from_block.saturating_sub(MAX_REORG_DEPTH);
+            self.parent = None;
         }
         Ok(())
     }
 
-    /// Forgets all after the newest checkpoint.
+    /// Sets aside the findings after the newest checkpoint, and forgets the episodes that ended
+    /// there.
     pub(super) fn rewind(&mut self) {
         let next = self.next_block();
-        self.doubted
-            .extend(self.told.extract_if(.., |told| told.block >= next));
+        self.reorged.extend(
+            self.reported
+                .extract_if(.., |reported| reported.block >= next),
+        );
         self.closed.retain(|episode| {
             episode
                 .restored
@@ -156,7 +174,8 @@ impl FollowState {
         });
     }
 
-    /// Adds the blocks up to the one with this hash, and returns what there is to tell of them.
+    /// Adds the result of the blocks up to `block`, makes a checkpoint there, and returns the
+    /// events to report.
     pub(super) fn advance(
         &mut self,
         later: PartialReport,
@@ -178,17 +197,17 @@ impl FollowState {
                 gap.from_block.unwrap_or(from_block),
                 gap.to_block.unwrap_or(block),
             );
-            undecided.extend(self.note_troubles(blocks, "", std::slice::from_ref(&gap.reason)));
+            undecided.extend(self.note_errors(blocks, "", std::slice::from_ref(&gap.reason)));
         }
         let has_gaps = !undecided.is_empty();
         for row in rows
             .iter()
             .filter(|row| row.outcome != Outcome::Skipped && !has_gaps)
         {
-            let event = self.note_troubles(
+            let event = self.note_errors(
                 (row.block, row.block),
                 &format!("transaction {}: ", row.hash),
-                troubles_of(row),
+                errors_of(row),
             );
             let is_news = |event: &_| matches!(event, FollowEvent::NoVerdict { is_new: true, .. });
             undecided.extend(event.filter(|event| {
@@ -207,7 +226,7 @@ impl FollowState {
         }
         let mut events = Vec::new();
         for row in rows {
-            let is_live = self.is_live() && row.block >= self.news_from;
+            let is_live = self.is_live() && row.block >= self.live_from;
             let started = starts
                 .remove(&row.hash)
                 .into_iter()
@@ -237,7 +256,7 @@ impl FollowState {
                     .chain(episodes),
             );
         }
-        let mut events = self.settle_doubts(events, block == head);
+        let mut events = self.reconcile_reorged(events, block == head);
         events.extend(undecided);
         events.push(FollowEvent::Checked {
             from_block,
@@ -263,7 +282,7 @@ impl FollowState {
                 open: totals.report.episodes.clone(),
             });
         }
-        self.note_last_words(&events);
+        self.note_reported_status(&events);
         if block == head && self.is_live() {
             events.extend(self.corrections(&totals.report.episodes));
         }
@@ -275,17 +294,18 @@ impl FollowState {
         while self
             .checkpoints
             .get(1)
-            .is_some_and(|second| second.block + DEEPEST_REORG <= block)
+            .is_some_and(|second| second.block + MAX_REORG_DEPTH <= block)
         {
             self.checkpoints.pop_front();
         }
-        self.told
-            .retain(|told| told.block + 2 * DEEPEST_REORG > head);
+        self.reported
+            .retain(|reported| reported.block + 2 * MAX_REORG_DEPTH > head);
         events
     }
 
-    /// Takes why the next transaction or block has no verdict. That is new unless the one before had the same causes.
-    fn note_troubles(
+    /// Records why the next transaction or block has no verdict, and returns the event for that.
+    /// Causes are compared without their numbers, so that one lasting fault is new only once.
+    fn note_errors(
         &mut self,
         (from_block, to_block): (u64, u64),
         start: &str,
@@ -302,9 +322,9 @@ impl FollowState {
             .flat_map(|reason| reason.split("; "))
             .map(without_numbers)
             .collect();
-        let before = std::mem::replace(&mut self.troubles, causes);
+        let before = std::mem::replace(&mut self.error_causes, causes);
         let reason = format!("{start}{}", reasons.join("; "));
-        let is_new = !self.troubles.is_subset(&before);
+        let is_new = !self.error_causes.is_subset(&before);
         (!reasons.is_empty()).then_some(FollowEvent::NoVerdict {
             from_block,
             to_block,
@@ -313,14 +333,15 @@ impl FollowState {
         })
     }
 
-    fn note_last_words(&mut self, events: &[FollowEvent]) {
+    /// Keeps track of the status that these events report for each check.
+    fn note_reported_status(&mut self, events: &[FollowEvent]) {
         for event in events {
             match event {
                 FollowEvent::EpisodeStarted {
                     episode,
                     is_live: true,
                     ..
-                } => _ = self.said_broken.insert(episode.check.clone()),
+                } => _ = self.reported_broken.insert(episode.check.clone()),
                 FollowEvent::EpisodeEnded {
                     episode: Episode { check, .. },
                     is_live: true,
@@ -330,45 +351,50 @@ impl FollowState {
                     check: Some(check),
                     ..
                 }) => {
-                    self.said_broken.remove(check);
+                    self.reported_broken.remove(check);
                 }
                 FollowEvent::RangeFinished { open, .. } => self
-                    .said_broken
+                    .reported_broken
                     .extend(open.iter().map(|own| own.check.clone())),
                 _ => {}
             }
         }
     }
 
-    /// Says how each check stands whose last word a reorg has made untrue.
+    /// An event for each check whose last reported status a reorg has made untrue.
     fn corrections(&mut self, open: &[Episode]) -> Vec<FollowEvent> {
         let said = std::mem::replace(
-            &mut self.said_broken,
+            &mut self.reported_broken,
             open.iter().map(|episode| episode.check.clone()).collect(),
         );
         let standing = |check: &String| FollowEvent::Standing {
             check: check.clone(),
             open: open.iter().find(|episode| episode.check == *check).cloned(),
         };
-        said.symmetric_difference(&self.said_broken)
+        said.symmetric_difference(&self.reported_broken)
             .map(standing)
             .collect()
     }
 
-    /// Confirms what is found again. Once the new chain is checked `to_its_head`, the rest is withdrawn.
-    fn settle_doubts(&mut self, found: Vec<FollowEvent>, to_its_head: bool) -> Vec<FollowEvent> {
+    /// Confirms the reorged findings that are `found` again. Once the new chain is checked
+    /// `to_its_head`, the rest are withdrawn.
+    fn reconcile_reorged(
+        &mut self,
+        found: Vec<FollowEvent>,
+        to_its_head: bool,
+    ) -> Vec<FollowEvent> {
         let mut events = Vec::new();
         for event in found {
-            let told = event.told();
-            let place = told.as_ref().and_then(|told| {
-                self.doubted
+            let reported = event.finding();
+            let place = reported.as_ref().and_then(|reported| {
+                self.reorged
                     .iter()
-                    .position(|doubted| doubted.is_like(told))
+                    .position(|reorged| reorged.is_like(reported))
             });
             let confirmed = place
-                .map(|place| self.doubted.remove(place))
-                .and(told.clone());
-            self.told.extend(told);
+                .map(|place| self.reorged.remove(place))
+                .and(reported.clone());
+            self.reported.extend(reported);
             events.extend(
                 (confirmed.is_none() || matches!(event, FollowEvent::Transaction(_)))
                     .then_some(event),
@@ -376,7 +402,7 @@ impl FollowState {
             events.extend(confirmed.map(FollowEvent::Confirmed));
         }
         let withdrawn = self
-            .doubted
+            .reorged
             .extract_if(.., |_| to_its_head)
             .map(FollowEvent::Withdrawn)
             .collect::<Vec<_>>();
@@ -384,7 +410,8 @@ impl FollowState {
     }
 }
 
-fn troubles_of(row: &Row) -> &[String] {
+/// The reasons why a row, or some of its checks, has no verdict.
+fn errors_of(row: &Row) -> &[String] {
     if matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) {
         row.reason.as_slice()
     } else {

@@ -1,4 +1,4 @@
-//! How a transaction goes differently with a patch.
+//! Compares a transaction's patched run with its real one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,25 +11,27 @@ use serde::{Deserialize, Serialize};
 /// One way in which a transaction goes differently with the new code.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Difference {
-    /// `status`, a balance of ether or a token, `returnData`, a part of the logs, a slot, deployed code, or `gasUsed`.
+    /// The thing that differs: `status`, a balance of ether or a token, `returnData`, a part of the
+    /// logs, a slot, deployed code, or `gasUsed`.
     pub field: String,
-    /// On chain.
+    /// Its value on chain.
     pub original: String,
-    /// With the new code.
+    /// Its value with the new code.
     pub changed: String,
 }
 
 impl Difference {
-    /// Whether it is more than a difference in gas, which nearly any new code makes.
+    /// Whether this is more than a difference in gas, which nearly any new code causes.
     pub fn is_behaviour(&self) -> bool {
         self.field != "gasUsed"
     }
 }
 
-/// Whether a change is of a variable that only the patch has.
+/// Tells whether a storage change is to a variable that only the patch has.
 type IsNew<'a> = &'a dyn Fn(&StorageChange) -> Result<bool, StateError>;
 
-/// The weightiest first. `patched` is its run with the patch, or why the chain would not admit it.
+/// Lists the differences, the most important first. `patched` is the patched run, or the reason why
+/// the transaction would be invalid.
 pub(super) fn differences(
     tx: &Executed<'_>,
     patched: Result<&Execution, &str>,
@@ -52,14 +54,14 @@ pub(super) fn differences(
             status(patched),
         ));
     }
-    // All that a broken transaction did is gone, which needs no list.
+    // A broken transaction loses all of its effects, so they are not listed one by one.
     if let Some(patched) = patched
         .ok()
         .filter(|_| has_succeeded || !original.result.is_success())
     {
         let output = |run: &Execution| run.result.output().cloned().unwrap_or_default();
         found.extend(payments(original, patched));
-        // That a transaction fails for another reason changes nothing.
+        // Reverting for another reason is no change of behaviour.
         found.extend(
             Divergence::of("returnData", output(original), output(patched))
                 .filter(|_| has_succeeded && original.result.is_success()),
@@ -120,6 +122,7 @@ fn between_maps<K: Ord>(
         .collect()
 }
 
+/// The balances of ether and tokens that change differently in the two runs.
 fn payments(original: &Execution, patched: &Execution) -> Vec<Divergence> {
     let amount = |((token, account), gain): ((Option<Address>, Address), I256)| {
         (
@@ -139,7 +142,8 @@ fn payments(original: &Execution, patched: &Execution) -> Vec<Divergence> {
     })
 }
 
-/// The slots that change otherwise. One that already differed counts only if it changes by another amount.
+/// The slots that the two runs write differently. A slot that differed already counts only if it
+/// changes by another amount.
 fn writes(
     tx: &Executed<'_>,
     patched: &Execution,
@@ -185,17 +189,19 @@ fn writes(
     Ok(found)
 }
 
-/// Why a knock-on effect cannot be taken for what stopping a transaction is meant to bring.
+/// A reason to doubt that a knock-on effect is an intended result of stopping a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Suspicion {
     /// A patched contract pays out less than it really did.
     PaysLess,
-    /// It has reverted on chain, and now a patched contract pays out without a change to its storage.
+    /// The transaction reverted on chain, but with the patch it makes a patched contract pay out
+    /// without changing its storage.
     PaysUnrecorded,
 }
 
-/// `payers` are the accounts on whose storage new code has run.
+/// Looks for a [`Suspicion`] in a knock-on effect. `payers` are the accounts on whose storage new
+/// code has run.
 pub(super) fn suspicion(
     original: &Execution,
     patched: &Execution,

@@ -1,4 +1,4 @@
-//! What a patch comes to, over all its transactions.
+//! Sums up the effects of a patch over all transactions, and decides whether it is rejected.
 
 use std::collections::BTreeMap;
 
@@ -14,37 +14,38 @@ use crate::{BacktestReport, Row};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BrokenGroup {
-    /// That function and that reason.
+    /// The function and the reason.
     #[serde(flatten)]
     pub breakage: Breakage,
-    /// Whether they break only because earlier ones have.
+    /// Whether these transactions break only because earlier ones did.
     #[serde(rename = "knockOn")]
     pub is_knock_on: bool,
-    /// How many they are.
+    /// The number of transactions.
     pub transactions: u64,
-    /// How many each sender has.
+    /// The number of transactions from each sender.
     pub senders: BTreeMap<Address, u64>,
-    /// The first of them.
+    /// The first of the transactions.
     pub first_hash: B256,
-    /// Its block.
+    /// The block of that first transaction.
     pub first_block: u64,
 }
 
 /// A transaction that a patch must stop.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MustStop {
-    /// Its hash.
+    /// The transaction's hash.
     pub hash: B256,
-    /// Whether it has succeeded on chain, and reverts with the patch for another reason than gas.
+    /// Whether it succeeded on chain, and reverts with the patch for a reason other than gas.
     pub stopped: bool,
-    /// Its sender, if it was found.
+    /// Its sender, if the transaction was found.
     pub from: Option<Address>,
-    /// Why it reverts, or why it does not count as stopped. It may hold anything.
+    /// Its revert reason, or the reason why it does not count as stopped. This is untrusted text.
     pub reason: String,
 }
 
 impl BacktestReport {
-    /// Sums up its rows. First causes come before knock-on effects.
+    /// Fills in the broken groups, with root causes before knock-on effects, and the outcome of
+    /// each of `must_stop`.
     pub(crate) fn sum_up_the_patch(&mut self, must_stop: &[B256]) {
         let mut groups = BTreeMap::<_, BrokenGroup>::new();
         let broken = self
@@ -100,8 +101,11 @@ impl BacktestReport {
         self.must_stop = must_stop.iter().map(judge).collect();
     }
 
-    /// Whether the patch does to a transaction what it should not. If it is to stop some, what follows from that is meant,
-    /// unless it breaks another, costs someone else, or opens another way out.
+    /// Whether the patch changes this transaction in a way that counts against it.
+    ///
+    /// If the patch must stop some transactions, their knock-on effects are intended. The
+    /// exceptions are those that break a transaction, pay someone other than the attacker less, or
+    /// open another way to take funds.
     pub fn is_harmed(&self, row: &Row) -> bool {
         if !row.is_changed()
             || self
@@ -121,7 +125,8 @@ impl BacktestReport {
         }
     }
 
-    /// Whether the patch fails. That a transaction was not stopped counts only if all were seen.
+    /// Whether the patch fails. A transaction that was not stopped counts only in a complete run,
+    /// since a gap may hide it.
     pub(crate) fn rejects_the_patch(&self) -> bool {
         !self.collisions.is_empty()
             || (self.is_complete() && self.must_stop.iter().any(|own| !own.stopped))

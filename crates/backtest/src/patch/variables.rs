@@ -1,20 +1,22 @@
-//! Telling a write to a patch's new variable from one to a variable of the old code.
+//! Tells a write to a variable that the patch adds from a write to a variable of the old code.
 
 use std::{cell::OnceCell, collections::HashMap, ops::Range, sync::Arc};
 
 use alloy_primitives::{Address, B256, U256};
+use chaintape_checks::is_solc;
 use chaintape_contracts::{Bytecode, Compiler, Preimages};
 use chaintape_evm::{Executed, Observer, State, StateError, StorageChange};
 use parking_lot::Mutex;
 
-use chaintape_checks::is_solc;
-
+/// The storage variables of some code, each as its slot and its bytes within that slot.
 type Variables = Arc<[(U256, Range<usize>)]>;
 
-/// Those of each old code, by its hash. They are read from the bytecode, which unlike a layout is always there.
+/// The variables of each old code, by code hash. They are read from the bytecode, which unlike a
+/// layout is always available.
 #[derive(Debug, Clone, Default)]
 pub(super) struct OldVariables(Arc<Mutex<HashMap<B256, Variables>>>);
 
+/// An observer that keeps the preimages of `KECCAK256`, to trace a slot back to its mapping.
 #[derive(Default)]
 struct Hashes(Preimages);
 
@@ -28,20 +30,24 @@ impl Observer for Hashes {
     }
 }
 
-/// The writes of one patched run.
+/// Classifies the storage writes of one patched run.
 pub(super) struct Writes<'a> {
     old: &'a OldVariables,
     tx: &'a Executed<'a>,
-    world: &'a dyn State,
+    patched_state: &'a dyn State,
     preimages: OnceCell<Preimages>,
 }
 
 impl<'a> Writes<'a> {
-    pub(super) fn new(old: &'a OldVariables, tx: &'a Executed<'a>, world: &'a dyn State) -> Self {
+    pub(super) fn new(
+        old: &'a OldVariables,
+        tx: &'a Executed<'a>,
+        patched_state: &'a dyn State,
+    ) -> Self {
         Self {
             old,
             tx,
-            world,
+            patched_state,
             preimages: OnceCell::new(),
         }
     }
@@ -52,7 +58,7 @@ impl<'a> Writes<'a> {
             let mut hashes = Hashes::default();
             drop(self.tx.profile.execute(
                 self.tx.rules,
-                self.world,
+                self.patched_state,
                 self.tx.transaction,
                 &mut hashes,
             ));
@@ -61,7 +67,8 @@ impl<'a> Writes<'a> {
         preimages.mappings_of(slot, compiler).pop()
     }
 
-    /// Whether a change by the new code of `contract` is in bytes that are really empty, and that its old code has no use for.
+    /// Whether a write by the new code of `contract` is to a new variable: to bytes that are zero
+    /// in the real state, and that the old code does not use.
     pub(super) fn is_new(
         &self,
         contract: Address,

@@ -1,4 +1,4 @@
-//! Rules about who calls which functions, and how they are combined.
+//! Templates for rules about who calls which functions, and how calls are combined.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,21 +7,23 @@ use chaintape_checks::Type;
 
 use super::{
     Sample,
-    trial::{Kind, Trial, listed},
+    validate::{Kind, RuleText, Validator, listed},
     vocabulary::Vocabulary,
 };
 
-/// Below this, that something has never happened says little.
+/// With fewer transactions than this, it says little that something has never happened.
 const MIN_TRANSACTIONS: usize = 20;
 const MAX_CALLERS: usize = 3;
-/// With so many calls for each caller, a function is not just unpopular.
+/// A function with this many calls for each of its few callers is taken to be restricted, and not
+/// just unpopular.
 const CALLS_FOR_EACH_CALLER: usize = 8;
 const MIN_PRIVILEGED_CALLS: usize = 3;
 const MAX_COMBINATIONS: usize = 8;
-/// New combinations come about as often as there are ones that were seen only once (Good and Turing's estimate).
+/// A new combination turns up about as often as there are ones that were seen only once (the
+/// Good-Turing estimate). So a rule needs this many transactions for each of those.
 const TRANSACTIONS_FOR_EACH_RARITY: usize = 500;
 
-/// Their standards open these to everyone, however few have used them so far.
+/// The functions that their standards open to everyone, however few callers they have had.
 const FOR_EVERYONE: [&str; 14] = [
     "transfer(address,uint256)",
     "transferFrom(address,address,uint256)",
@@ -47,25 +49,26 @@ fn is_for_everyone(selector: Selector) -> bool {
 
 type Selectors = BTreeSet<Selector>;
 
-/// How one function has been called.
+/// The calls of one function in the training samples.
 #[derive(Default)]
 struct Use {
     calls: usize,
-    /// One more than may be named, at most.
+    /// The distinct callers, up to one more than [`MAX_CALLERS`].
     senders: BTreeSet<Address>,
 }
 
-pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
+/// Proposes the rules about callers, re-entry, combinations and unused functions.
+pub(super) fn propose(validator: &mut Validator<'_>, vocabulary: &Vocabulary) {
     let mut uses = BTreeMap::<Selector, Use>::new();
-    for call in trial.learnt.iter().flat_map(Sample::actions) {
+    for call in validator.training.iter().flat_map(Sample::actions) {
         let own = uses.entry(call.selector).or_default();
         own.calls += 1;
         own.senders
             .extend((own.senders.len() <= MAX_CALLERS).then_some(call.sender));
     }
-    let restricted = callers(trial, vocabulary, &uses);
-    reentry(trial, vocabulary);
-    combinations(trial, vocabulary);
+    let restricted = callers(validator, vocabulary, &uses);
+    reentry(validator, vocabulary);
+    combinations(validator, vocabulary);
 
     let lacks = |sample: &Sample, selectors: &Selectors| {
         sample.actions().next().map(|_| {
@@ -85,12 +88,12 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         let alone = Selectors::from([selector]);
         !uses.contains_key(&selector)
             && !is_for_everyone(selector)
-            && trial
+            && validator
                 .passes(0, |sample| lacks(sample, &alone), || never(&alone))
                 .is_some()
     });
     if !unused.is_empty() {
-        trial.propose(
+        validator.propose(
             (Kind::NeverCalled, MIN_TRANSACTIONS),
             |sample| lacks(sample, &unused),
             || never(&unused),
@@ -116,7 +119,7 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     );
     by_accounts.retain(|&selector| {
         let alone = Selectors::from([selector]);
-        trial
+        validator
             .passes(
                 10 * MIN_TRANSACTIONS,
                 |sample| is_direct(sample, &alone),
@@ -124,14 +127,15 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
             )
             .is_some()
     });
-    trial.propose(
+    validator.propose(
         (Kind::Direct, 1),
         |sample| is_direct(sample, &by_accounts),
         || direct(&by_accounts),
     );
 }
 
-/// Whether each sender of these functions is one that may be. `None` if none of them is called.
+/// Whether `may` accepts the sender of every call to these functions. `None` if none of them is
+/// called.
 fn all_calls(
     sample: &Sample,
     selectors: &Selectors,
@@ -145,11 +149,12 @@ fn all_calls(
         .reduce(|all, next| all && next)
 }
 
-/// Who may call a function.
+/// The accounts that may call a function.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Callers {
-    /// Whoever this quantity names, such as `owner()`.
+    /// The account that the quantity at this index names, such as `owner()`.
     Named(usize),
+    /// A fixed set of accounts.
     Listed(BTreeSet<Address>),
 }
 
@@ -163,7 +168,7 @@ impl Callers {
         })
     }
 
-    fn wording(&self, selectors: &Selectors, vocabulary: &Vocabulary) -> (String, String) {
+    fn rule_text(&self, selectors: &Selectors, vocabulary: &Vocabulary) -> RuleText {
         let (who, test) = match self {
             Self::Named(place) => {
                 let quantity = &vocabulary.quantities[*place];
@@ -188,9 +193,9 @@ impl Callers {
     }
 }
 
-/// Returns the functions that have got a rule.
+/// Proposes that only certain accounts call a function. Returns the functions that got such a rule.
 fn callers(
-    trial: &mut Trial<'_>,
+    validator: &mut Validator<'_>,
     vocabulary: &Vocabulary,
     uses: &BTreeMap<Selector, Use>,
 ) -> Selectors {
@@ -199,8 +204,8 @@ fn callers(
             .is_some_and(|own| own.senders.len() > MAX_CALLERS)
     };
     let users = BTreeSet::from_iter(
-        trial
-            .learnt
+        validator
+            .training
             .iter()
             .flat_map(Sample::actions)
             .filter(|call| is_public(call.selector))
@@ -210,7 +215,7 @@ fn callers(
         let own = &vocabulary.quantities[*place];
         (*own.expression.of_type() == Type::Address
             || (!own.is_amount && own.text().starts_with("call(")))
-            && trial.is_always_there(*place)
+            && validator.is_always_there(*place)
     };
     let names: Vec<_> = (0..vocabulary.quantities.len()).filter(may_name).collect();
     let mut groups = BTreeMap::<_, Selectors>::new();
@@ -220,12 +225,13 @@ fn callers(
     {
         let alone = Selectors::from([selector]);
         let is_always = |who: &Callers| {
-            trial
-                .learnt
+            validator
+                .training
                 .iter()
                 .all(|sample| who.have(sample, &alone) != Some(false))
         };
-        // Staff use nothing that the public does, so even their rare calls say whose a function is.
+        // Accounts that never call a public function are likely to be operators, so even a few
+        // calls from them mark a function as restricted.
         let is_restricted = senders.len() <= MAX_CALLERS
             && (*calls >= CALLS_FOR_EACH_CALLER * senders.len() || senders.is_disjoint(&users));
         let who = names
@@ -233,11 +239,11 @@ fn callers(
             .map(|&place| Callers::Named(place))
             .find(is_always);
         if let Some(who) = who.or_else(|| is_restricted.then(|| Callers::Listed(senders.clone())))
-            && trial
+            && validator
                 .passes(
                     1,
                     |sample| who.have(sample, &alone),
-                    || who.wording(&alone, vocabulary),
+                    || who.rule_text(&alone, vocabulary),
                 )
                 .is_some()
         {
@@ -245,23 +251,25 @@ fn callers(
         }
     }
     groups.retain(|who, selectors| {
-        trial.propose(
+        validator.propose(
             (Kind::Callers, MIN_PRIVILEGED_CALLS),
             |sample| who.have(sample, selectors),
-            || who.wording(selectors, vocabulary),
+            || who.rule_text(selectors, vocabulary),
         )
     });
     groups.into_values().flatten().collect()
 }
 
-fn reentry(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
-    let nested = trial
-        .learnt
+/// Proposes that the contract is re-entered only through the functions that have been re-entered so
+/// far.
+fn reentry(validator: &mut Validator<'_>, vocabulary: &Vocabulary) {
+    let nested = validator
+        .training
         .iter()
         .flat_map(|sample| &sample.calls)
         .filter(|call| call.is_reentrant);
     let seen = Selectors::from_iter(nested.map(|call| call.selector));
-    trial.propose(
+    validator.propose(
         (Kind::Reentry, MIN_TRANSACTIONS),
         |sample| {
             sample
@@ -286,12 +294,14 @@ fn reentry(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
     );
 }
 
-fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
+/// Proposes that a transaction combines only functions that have been combined before, and a cap on
+/// its number of calls.
+fn combinations(validator: &mut Validator<'_>, vocabulary: &Vocabulary) {
     let set_of = |sample: &Sample| Selectors::from_iter(sample.actions().map(|call| call.selector));
     let count = |sample: &Sample| Some(sample.actions().count()).filter(|&calls| calls > 0);
     let mut seen = Vec::<Selectors>::new();
-    for set in trial
-        .learnt
+    for set in validator
+        .training
         .iter()
         .filter(|sample| count(sample) > Some(1))
         .map(set_of)
@@ -305,7 +315,7 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         count(sample)
             .map(|calls| calls == 1 || seen.iter().any(|known| set_of(sample).is_subset(known)))
     };
-    let wording = || {
+    let rule_text = || {
         let name = if seen.is_empty() {
             "a transaction calls it only once"
         } else {
@@ -320,8 +330,8 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         )
     };
     let is_rare = |set: &&Selectors| {
-        trial
-            .learnt
+        validator
+            .training
             .iter()
             .filter(|sample| count(sample) > Some(1) && set_of(sample) == **set)
             .take(2)
@@ -329,12 +339,22 @@ fn combinations(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
             == 1
     };
     let is_settled = seen.len() <= MAX_COMBINATIONS
-        && seen.iter().filter(is_rare).count() * TRANSACTIONS_FOR_EACH_RARITY <= trial.learnt.len();
-    let is_kept =
-        is_settled && trial.propose((Kind::Combination, MIN_TRANSACTIONS), is_familiar, wording);
+        && seen.iter().filter(is_rare).count() * TRANSACTIONS_FOR_EACH_RARITY
+            <= validator.training.len();
+    let is_kept = is_settled
+        && validator.propose(
+            (Kind::Combination, MIN_TRANSACTIONS),
+            is_familiar,
+            rule_text,
+        );
     if !is_kept || !seen.is_empty() {
-        let most = 3 * trial.learnt.iter().filter_map(count).max().unwrap_or(1);
-        trial.propose(
+        let most = 3 * validator
+            .training
+            .iter()
+            .filter_map(count)
+            .max()
+            .unwrap_or(1);
+        validator.propose(
             (Kind::CallCount, MIN_TRANSACTIONS),
             |sample| count(sample).map(|calls| calls <= most),
             || {

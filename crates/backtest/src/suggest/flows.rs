@@ -1,4 +1,4 @@
-//! Rules about what leaves the contract, and what comes in.
+//! Templates for rules about the assets that leave the contract and come into it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,24 +8,25 @@ use chaintape_checks::{Deployment, Token};
 use super::{
     Sample,
     sample::Asset,
-    trial::{Kind, Trial, rounded_up},
+    validate::{Kind, Validator, rounded_up},
     vocabulary::Vocabulary,
 };
 
 const MAX_ASSETS: usize = 4;
-/// The largest of n amounts is beaten by the next with a chance of one in n + 1, and three times it far more rarely.
+/// The fewest amounts to learn a cap from. The next amount beats the largest of n with a chance of
+/// one in n + 1, and beats it by [`MARGIN`] times far more rarely.
 const MIN_AMOUNTS: usize = 20;
 const MARGIN: f64 = 3.0;
-/// A share above this would stop next to nothing.
-const LARGEST_SHARE_PERCENT: f64 = 90.0;
-/// A function's own cap says something new only if it is so many times lower than the transaction's.
+/// A cap on the share of the balance that is above this would stop next to nothing.
+const MAX_SHARE_PERCENT: f64 = 90.0;
+/// A function gets its own cap only if that is this many times lower than the transaction's.
 const WORTH_ITS_OWN_CAP: f64 = 5.0;
 
 /// The assets that move most often.
-pub(super) fn busiest(trial: &Trial<'_>) -> Vec<Asset> {
+pub(super) fn busiest(validator: &Validator<'_>) -> Vec<Asset> {
     let mut counts = BTreeMap::<_, usize>::new();
-    trial
-        .learnt
+    validator
+        .training
         .iter()
         .flat_map(|sample| &sample.flows)
         .for_each(|flow| *counts.entry(flow.asset).or_default() += 1);
@@ -44,8 +45,8 @@ pub(super) fn busiest(trial: &Trial<'_>) -> Vec<Asset> {
         .collect()
 }
 
-/// How one asset is spoken of.
-struct Words {
+/// The words and expressions that rules use for one asset.
+struct AssetText {
     symbol: String,
     decimals: u8,
     verb: &'static str,
@@ -53,7 +54,7 @@ struct Words {
     outflow: String,
 }
 
-impl Words {
+impl AssetText {
     fn new(asset: Asset, token: Option<Deployment>) -> Self {
         let (symbol, decimals) = token.map_or((Some("ether".into()), Some(18)), |token| {
             (token.symbol, token.decimals)
@@ -90,24 +91,26 @@ impl Words {
     }
 }
 
+/// Proposes the rules about one asset.
 pub(super) fn propose(
-    trial: &mut Trial<'_>,
+    validator: &mut Validator<'_>,
     vocabulary: &Vocabulary,
     asset: Asset,
     token: Option<Deployment>,
 ) {
-    let words = Words::new(asset, token);
+    let words = AssetText::new(asset, token);
     let is_watched = vocabulary
         .quantities
         .iter()
         .any(|quantity| quantity.balance_of == Some(asset));
-    // Unless its balance is noted, the pass does not see what moves without a call, so its rules say nothing of that.
-    trial.needs_a_call = !is_watched && !matches!(asset, Asset::Minted(_));
-    rules(trial, vocabulary, asset, &words);
-    trial.needs_a_call = false;
+    // Unless the asset's balance is watched, the pass misses transfers that do not call the
+    // contract, so the rules must not cover those.
+    validator.needs_a_call = !is_watched && !matches!(asset, Asset::Minted(_));
+    rules(validator, vocabulary, asset, &words);
+    validator.needs_a_call = false;
     if is_watched {
-        let Words { symbol, inflow, .. } = &words;
-        trial.propose(
+        let AssetText { symbol, inflow, .. } = &words;
+        validator.propose(
             (Kind::Donation, MIN_AMOUNTS),
             |sample| {
                 sample
@@ -125,9 +128,9 @@ pub(super) fn propose(
     }
 }
 
-fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Words) {
-    caps(trial, vocabulary, asset, words);
-    let Words {
+fn rules(validator: &mut Validator<'_>, vocabulary: &Vocabulary, asset: Asset, words: &AssetText) {
+    caps(validator, vocabulary, asset, words);
+    let AssetText {
         symbol,
         verb,
         inflow,
@@ -136,9 +139,10 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
     } = words;
     let goes_out = |sample: &Sample| sample.flow(asset).is_some_and(|flow| flow.goes_out);
 
-    // Each function that has been there when nothing else could have paid.
+    // A function is a payer if the asset left during its call, or left in a transaction that called
+    // no known payer.
     let mut payers = BTreeSet::<Selector>::new();
-    for sample in trial.learnt.iter().filter(|sample| goes_out(sample)) {
+    for sample in validator.training.iter().filter(|sample| goes_out(sample)) {
         let paying = sample
             .actions()
             .filter(|call| call.losses.iter().any(|(own, _)| *own == asset));
@@ -150,7 +154,7 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
             payers.extend(sample.actions().map(|call| call.selector));
         }
     }
-    trial.propose(
+    validator.propose(
         (Kind::Payers, MIN_AMOUNTS),
         |sample| {
             goes_out(sample).then(|| sample.actions().any(|call| payers.contains(&call.selector)))
@@ -173,8 +177,8 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
         return;
     }
 
-    let comes_in = trial
-        .learnt
+    let comes_in = validator
+        .training
         .iter()
         .filter_map(|sample| sample.flow(asset))
         .filter(|flow| flow.goes_in)
@@ -186,10 +190,11 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
             .map(|flow| !(flow.goes_in || in_a_block && flow.has_entered))
     };
     let never_both = |span| format!("nobody pays {symbol} in and takes it out in one {span}");
-    // Only logs are known of earlier transactions, and ether has none.
+    // A check knows only the logs of the block's earlier transactions, and ether transfers have
+    // none.
     let in_a_block = asset != Asset::Ether
         && comes_in > 0
-        && trial.propose(
+        && validator.propose(
             (Kind::RoundTrip, MIN_AMOUNTS),
             |sample| is_one_way(sample, true),
             || {
@@ -200,7 +205,7 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
             },
         );
     if !in_a_block && comes_in > 0 {
-        trial.propose(
+        validator.propose(
             (Kind::RoundTrip, MIN_AMOUNTS),
             |sample| is_one_way(sample, false),
             || {
@@ -213,15 +218,24 @@ fn rules(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &W
     }
 }
 
-fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Words) {
+/// Proposes caps on the loss in one transaction, on its share of the balance, and on the loss in
+/// one call of each function.
+fn caps(validator: &mut Validator<'_>, vocabulary: &Vocabulary, asset: Asset, words: &AssetText) {
     let loss = |sample: &Sample| {
         sample
             .flow(asset)
             .map(|flow| flow.loss)
             .filter(|&loss| loss > 0.0)
     };
-    let (cap, text) = rounded_up(MARGIN * trial.learnt.iter().filter_map(loss).fold(0.0, f64::max));
-    let has_cap = trial.propose(
+    let (cap, text) = rounded_up(
+        MARGIN
+            * validator
+                .training
+                .iter()
+                .filter_map(loss)
+                .fold(0.0, f64::max),
+    );
+    let has_cap = validator.propose(
         (Kind::Cap, MIN_AMOUNTS),
         |sample| loss(sample).map(|loss| loss <= cap.into()),
         || {
@@ -234,15 +248,21 @@ fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Wo
 
     let share =
         |sample: &Sample| Some(100.0 * loss(sample)? / sample.flow(asset)?.balance.unwrap_or(0.0));
-    // The first to leave a young contract take much of it, so this margin is smaller.
-    let percent = (2.0 * trial.learnt.iter().filter_map(share).fold(0.0, f64::max)).ceil();
-    if percent <= LARGEST_SHARE_PERCENT {
+    // Early withdrawals take a large share of a young contract, so this margin is smaller.
+    let percent = (2.0
+        * validator
+            .training
+            .iter()
+            .filter_map(share)
+            .fold(0.0, f64::max))
+    .ceil();
+    if percent <= MAX_SHARE_PERCENT {
         let balance = asset
             .token()
             .map_or("address(this).balance".into(), |token| {
                 format!("{token}.balanceOf(this)")
             });
-        trial.propose(
+        validator.propose(
             (Kind::Share, MIN_AMOUNTS),
             |sample| share(sample).map(|share| share <= percent),
             || {
@@ -269,22 +289,22 @@ fn caps(trial: &mut Trial<'_>, vocabulary: &Vocabulary, asset: Asset, words: &Wo
             .reduce(f64::max)
     };
     let selectors = BTreeSet::from_iter(
-        trial
-            .learnt
+        validator
+            .training
             .iter()
             .flat_map(Sample::actions)
             .filter(|call| !call.losses.is_empty())
             .map(|call| call.selector),
     );
     for selector in selectors {
-        let most = trial
-            .learnt
+        let most = validator
+            .training
             .iter()
             .filter_map(|sample| loss_in(sample, selector))
             .fold(0.0, f64::max);
         let (own_cap, text) = rounded_up(MARGIN * most);
         if !has_cap || WORTH_ITS_OWN_CAP * f64::from(own_cap) <= cap.into() {
-            trial.propose(
+            validator.propose(
                 (Kind::FunctionCap, MIN_AMOUNTS),
                 |sample| loss_in(sample, selector).map(|loss| loss <= own_cap.into()),
                 || {

@@ -1,14 +1,29 @@
-//! Learning checks from a contract's history.
+//! Learns checks from a contract's history.
 //!
-//! One pass notes a [`Sample`] of each transaction: the calls to the contract, what has moved, and its views and
-//! variables before and after. Each template then proposes rules from the earlier samples. A rule is kept if it has enough
-//! samples there, is true of all of them, and is true of the later samples too, which had no part in its making.
+//! # Learning
+//!
+//! 1. The contract's *quantities* are chosen: the balances, views and variables that can be read
+//!    and can change (see `vocabulary`).
+//! 2. One backtest pass takes a [`Sample`] of each transaction: its calls to the contract, the
+//!    assets that moved, and each quantity before and after.
+//! 3. The samples are split in chain order. The first 70% are for training, and the rest are held
+//!    out.
+//! 4. Templates fit rules to the training samples: about assets (`flows`), calls (`calls`) and
+//!    quantities (`relations`). A numeric bound gets a margin over the largest value seen.
+//!
+//! # Validation
+//!
+//! A rule must apply to enough training samples, and be true of them all. It is then tried on the
+//! held-out samples, which played no part in fitting it. One failure there moves it to
+//! [`Suggestions::left_out`]. The others are ranked by kind, and the best are suggested (see
+//! `validate`). If any block or transaction could not be sampled, nothing is suggested, because
+//! that one might be the counterexample.
 
 mod calls;
 mod flows;
 mod relations;
 mod sample;
-mod trial;
+mod validate;
 mod vocabulary;
 
 use std::collections::BTreeMap;
@@ -16,58 +31,58 @@ use std::collections::BTreeMap;
 use alloy_primitives::Address;
 use chaintape_checks::Deployment;
 use chaintape_contracts::Interface;
-use chaintape_evm::Coverage;
+use chaintape_evm::{Coverage, State};
 use chaintape_history::History;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::sample::{Sample, Sampler};
-use self::{trial::Trial, vocabulary::Vocabulary};
+use self::{validate::Validator, vocabulary::Vocabulary};
 use crate::{
     BacktestConfig, BacktestError, Conclusion, InspectError, Inspected, OnProgress, Outcome,
     Recognised, StateView, backtest::run,
 };
 
-/// With fewer, a bound says next to nothing of the next transaction.
+/// With fewer transactions than this, a bound says next to nothing about the next one.
 const MIN_TRANSACTIONS: usize = 30;
 const HELD_OUT_PERCENT: usize = 30;
 
-/// A check that history bears out.
+/// A rule that was learnt from a contract's history.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Suggestion {
-    /// What it says, in plain words. It may quote a contract, and so hold anything.
+    /// The rule in plain words. This is untrusted text, as it may quote a contract.
     pub name: String,
-    /// The same in the check language.
+    /// The rule in the check language.
     pub expression: String,
-    /// The transactions that it was learnt from.
+    /// The number of transactions that it was learnt from.
     pub samples: usize,
-    /// The later ones on which it fails.
+    /// The number of held-out transactions on which it fails.
     pub held_out_failures: usize,
 }
 
-/// What a contract's history suggests.
+/// The checks that were learnt from a contract's history.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Suggestions {
-    /// The contract.
+    /// The contract's address.
     pub target: Address,
-    /// What it is.
+    /// The contract's description.
     pub contract: Recognised,
-    /// The transactions that were sampled.
+    /// The number of transactions that were sampled.
     pub transactions: usize,
-    /// The last of those, which no rule was learnt from.
+    /// The number of the latest transactions that were held out to validate the rules.
     pub held_out_transactions: usize,
     /// The signatures of the functions that the checks name.
     pub abi: Vec<String>,
-    /// Whether they name state variables.
+    /// Whether the checks name state variables, and so need a storage layout.
     pub needs_layout: bool,
-    /// The symbol of each token that they name. It may hold anything.
+    /// The symbol of each token that the checks name. Symbols are untrusted text.
     pub tokens: BTreeMap<Address, String>,
     /// The checks, the most useful first.
     pub checks: Vec<Suggestion>,
     /// The rules that have failed on the held-out part.
     pub left_out: Vec<Suggestion>,
-    /// Why some transactions may be missing, so that nothing is suggested.
+    /// The reason why some transactions may be missing, in which case nothing is suggested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trouble: Option<String>,
     /// The chain and the blocks.
@@ -76,7 +91,7 @@ pub struct Suggestions {
 }
 
 impl Suggestions {
-    /// What the run comes to.
+    /// The overall result. It is [`Conclusion::Holds`] if any check is suggested.
     pub fn conclusion(&self) -> Conclusion {
         match self.trouble {
             Some(_) => Conclusion::Incomplete,
@@ -89,15 +104,16 @@ impl Suggestions {
 /// Learns checks for one contract.
 #[derive(Debug)]
 pub struct Miner {
-    /// The pass that it makes, with a watch for each value that it notes.
+    /// The backtest that takes the samples, with a watch for each quantity.
     pub config: BacktestConfig,
     vocabulary: Vocabulary,
     contract: Recognised,
-    viewpoint: StateView,
+    state: StateView,
 }
 
 impl Miner {
-    /// A miner for the target and the span of `config`, which the chain shows as `inspected`.
+    /// A miner for the target and the span of `config`. `inspected` is that target, from a
+    /// [`ContractInspector`](crate::ContractInspector).
     pub async fn new(
         config: BacktestConfig,
         inspected: &Inspected,
@@ -110,16 +126,16 @@ impl Miner {
             .map(|quantity| quantity.expression.clone())
             .collect();
         let contract = inspected.recognised();
-        let viewpoint = inspected.viewpoint.clone();
+        let state = inspected.viewpoint.clone();
         Ok(Self {
             config: BacktestConfig { watches, ..config },
             vocabulary,
             contract,
-            viewpoint,
+            state,
         })
     }
 
-    /// Makes its pass, and says what has always been true.
+    /// Samples the span, and returns the rules that were true throughout it.
     pub async fn suggest(
         &self,
         history: History,
@@ -170,21 +186,21 @@ impl Miner {
         if found.trouble.is_some() || samples.len() < MIN_TRANSACTIONS {
             return Ok(found);
         }
-        let mut trial = Trial::new(&samples, found.held_out_transactions);
-        for asset in flows::busiest(&trial) {
-            let named = move |rules: &_, state: &dyn chaintape_evm::State| {
+        let mut validator = Validator::new(&samples, found.held_out_transactions);
+        for asset in flows::busiest(&validator) {
+            let named = move |rules: &_, state: &dyn State| {
                 asset
                     .token()
                     .map(|token| Deployment::named(rules, state, token))
             };
-            match self.viewpoint.run(named).await {
+            match self.state.run(named).await {
                 Ok(token) => {
                     found.tokens.extend(
                         asset
                             .token()
                             .zip(token.as_ref().and_then(|token| token.symbol.clone())),
                     );
-                    flows::propose(&mut trial, &self.vocabulary, asset, token);
+                    flows::propose(&mut validator, &self.vocabulary, asset, token);
                 }
                 Err(error) => {
                     return Ok(Suggestions {
@@ -194,9 +210,9 @@ impl Miner {
                 }
             }
         }
-        calls::propose(&mut trial, &self.vocabulary);
-        relations::propose(&mut trial, &self.vocabulary);
-        (found.checks, found.left_out) = trial.finish();
+        calls::propose(&mut validator, &self.vocabulary);
+        relations::propose(&mut validator, &self.vocabulary);
+        (found.checks, found.left_out) = validator.finish();
         found.tokens.retain(|token, _| {
             found
                 .checks

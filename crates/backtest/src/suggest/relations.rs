@@ -1,6 +1,7 @@
-//! Rules about the contract's views, variables and balances.
+//! Templates for rules about the contract's views, variables and balances.
 //!
-//! Quantities that always change alike say the same, so one of them stands for all in the later templates.
+//! Quantities that always change alike carry the same information, so one of them stands for all in
+//! the later templates.
 
 use std::collections::BTreeSet;
 
@@ -8,21 +9,23 @@ use alloy_primitives::{Selector, U256, U512};
 
 use super::{
     Sample,
-    trial::{Kind, Trial, listed},
+    validate::{Kind, Validator, listed},
     vocabulary::{Quantity, Vocabulary},
 };
 
-/// A relation between two unrelated quantities survives so many changes about once in a million times.
+/// The fewest changes to learn a relation from. Two unrelated quantities keep one through this many
+/// about once in a million times.
 const MIN_CHANGES: usize = 20;
 const MIN_WRITES: usize = 5;
 const MAX_CONSTANTS: usize = 8;
-/// Sums of three are looked for among so many quantities.
+/// Sums are looked for among this many quantities, since the work grows with its cube.
 const MAX_IN_SUMS: usize = 12;
 const MARGIN: f64 = 3.0;
-/// The tolerances that are suggested, in hundredths of a percent. A wider one would stop next to nothing.
+/// The tolerances that are suggested, in hundredths of a percent. A wider one would stop next to
+/// nothing.
 const TOLERANCES: [u32; 8] = [10, 50, 100, 200, 500, 1000, 2000, 3000];
 
-/// A quantity's place, with how it is spoken of.
+/// A quantity, with its index in the vocabulary.
 type Placed<'a> = (usize, &'a Quantity);
 
 fn changes(sample: &Sample, place: usize) -> bool {
@@ -40,17 +43,18 @@ fn if_changed<const N: usize>(sample: &Sample, places: [usize; N]) -> Option<[[U
     })
 }
 
-pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
+/// Proposes the rules about quantities.
+pub(super) fn propose(validator: &mut Validator<'_>, vocabulary: &Vocabulary) {
     let readable = vocabulary
         .quantities
         .iter()
         .enumerate()
-        .filter(|(place, _)| trial.is_always_there(*place));
+        .filter(|(place, _)| validator.is_always_there(*place));
     let counted = readable.map(|own| {
         (
             own,
-            trial
-                .learnt
+            validator
+                .training
                 .iter()
                 .filter(|sample| changes(sample, own.0))
                 .count(),
@@ -66,32 +70,33 @@ pub(super) fn propose(trial: &mut Trial<'_>, vocabulary: &Vocabulary) {
         )
     };
     constants(
-        trial,
+        validator,
         those(&|own, changes| changes == 0 && own.balance_of.is_none()),
     );
     let mut moving = Vec::<Placed<'_>>::new();
     for own in those(&|own, changes| own.is_amount && changes >= MIN_CHANGES) {
-        let is_twin = moving.iter().any(|&other| alike(trial, other, own));
+        let is_twin = moving.iter().any(|&other| alike(validator, other, own));
         moving.extend((!is_twin).then_some(own));
     }
-    sums(trial, &moving[..moving.len().min(MAX_IN_SUMS)]);
+    sums(validator, &moving[..moving.len().min(MAX_IN_SUMS)]);
     for (index, &first) in moving.iter().enumerate() {
         for &second in &moving[index + 1..] {
-            let _ = bounded(trial, first, second)
-                || bounded(trial, second, first)
-                || ratio(trial, first, second);
+            let _ = bounded(validator, first, second)
+                || bounded(validator, second, first)
+                || ratio(validator, first, second);
         }
-        alone(trial, first);
+        alone(validator, first);
     }
     for own in those(&|own, changes| own.balance_of.is_none() && changes >= MIN_WRITES) {
-        writers(trial, vocabulary, own);
+        writers(validator, vocabulary, own);
     }
 }
 
-fn constants(trial: &mut Trial<'_>, mut all: Vec<Placed<'_>>) {
+/// Proposes that the quantities that have never changed stay as they are.
+fn constants(validator: &mut Validator<'_>, mut all: Vec<Placed<'_>>) {
     let stay =
         |sample: &Sample, all: &[Placed<'_>]| Some(all.iter().all(|own| !changes(sample, own.0)));
-    let wording = |all: &[Placed<'_>]| {
+    let rule_text = |all: &[Placed<'_>]| {
         let name = listed(all.iter().map(|(_, own)| own.name().into()), "and");
         let each: Vec<_> = all.iter().map(|(_, own)| own.stays()).collect();
         (
@@ -103,23 +108,24 @@ fn constants(trial: &mut Trial<'_>, mut all: Vec<Placed<'_>>) {
         )
     };
     all.retain(|&own| {
-        trial
-            .passes(0, |sample| stay(sample, &[own]), || wording(&[own]))
+        validator
+            .passes(0, |sample| stay(sample, &[own]), || rule_text(&[own]))
             .is_some()
     });
     all.sort_by_key(|(_, own)| own.is_amount);
     all.truncate(MAX_CONSTANTS);
     if !all.is_empty() {
-        trial.propose(
+        validator.propose(
             (Kind::Constant, MIN_CHANGES),
             |sample| stay(sample, &all),
-            || wording(&all),
+            || rule_text(&all),
         );
     }
 }
 
-/// Whether the two are equal, or differ by a constant.
-fn alike(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>) -> bool {
+/// Proposes that two quantities are equal, or differ by a constant. Returns whether either rule is
+/// kept.
+fn alike(validator: &mut Validator<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>) -> bool {
     let a = first.text();
     let b = second.text();
     let kind = (Kind::Conserved, MIN_CHANGES);
@@ -132,12 +138,12 @@ fn alike(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
             U512::from(a) + U512::from(old_b) == U512::from(b) + U512::from(old_a)
         })
     };
-    trial.propose(kind, are_equal, || {
+    validator.propose(kind, are_equal, || {
         (
             format!("{} equals {}", first.name(), second.name()),
             format!("{a} == {b}"),
         )
-    }) || trial.propose(kind, keep_apart, || {
+    }) || validator.propose(kind, keep_apart, || {
         (
             format!("{} and {} change alike", first.name(), second.name()),
             format!("{a} - {b} == old({a} - {b})"),
@@ -145,13 +151,14 @@ fn alike(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
     })
 }
 
-fn sums(trial: &mut Trial<'_>, all: &[Placed<'_>]) {
+/// Proposes that the sum of two quantities is constant, or changes as a third does.
+fn sums(validator: &mut Validator<'_>, all: &[Placed<'_>]) {
     let sum = |values: &[U256]| values.iter().map(|&value| U512::from(value)).sum::<U512>();
     for (index, &(i, first)) in all.iter().enumerate() {
         for &(j, second) in &all[index + 1..] {
             let names = format!("{} and {}", first.name(), second.name());
             let terms = format!("{} + {}", first.text(), second.text());
-            trial.propose(
+            validator.propose(
                 (Kind::Conserved, MIN_CHANGES),
                 |sample| {
                     if_changed(sample, [i, j]).map(|[before, after]| sum(&before) == sum(&after))
@@ -165,7 +172,7 @@ fn sums(trial: &mut Trial<'_>, all: &[Placed<'_>]) {
             );
             for &(k, whole) in all.iter().filter(|(k, _)| ![i, j].contains(k)) {
                 let gap = format!("{} - ({terms})", whole.text());
-                trial.propose(
+                validator.propose(
                     (Kind::Conserved, MIN_CHANGES),
                     |sample| {
                         let [[old_a, old_b, old_whole], [a, b, whole]] =
@@ -184,10 +191,11 @@ fn sums(trial: &mut Trial<'_>, all: &[Placed<'_>]) {
     }
 }
 
-/// Any large quantity is above a small one, so only those are compared that mostly change alike.
-fn bounded(trial: &mut Trial<'_>, (i, low): Placed<'_>, (j, high): Placed<'_>) -> bool {
-    let steps = trial
-        .learnt
+/// Proposes that `low` is at most `high`. Any large quantity is above a small one, so only
+/// quantities that mostly change alike are compared.
+fn bounded(validator: &mut Validator<'_>, (i, low): Placed<'_>, (j, high): Placed<'_>) -> bool {
+    let steps = validator
+        .training
         .iter()
         .filter(|sample| changes(sample, i))
         .filter_map(|sample| if_changed(sample, [i, j]))
@@ -199,7 +207,7 @@ fn bounded(trial: &mut Trial<'_>, (i, low): Placed<'_>, (j, high): Placed<'_>) -
         )
     });
     2 * alike > all
-        && trial.propose(
+        && validator.propose(
             (Kind::Conserved, MIN_CHANGES),
             |sample| {
                 (sample.after[i] > sample.after[j] || changes(sample, i) || changes(sample, j))
@@ -216,7 +224,7 @@ fn bounded(trial: &mut Trial<'_>, (i, low): Placed<'_>, (j, high): Placed<'_>) -
 
 /// Proposes that the second number of each pair is near the first.
 fn near(
-    trial: &mut Trial<'_>,
+    validator: &mut Validator<'_>,
     kind: Kind,
     pair: impl Fn(&Sample) -> Option<[f64; 2]>,
     subject: &str,
@@ -232,8 +240,8 @@ fn near(
         })
     };
     let widest = f64::from(TOLERANCES[TOLERANCES.len() - 1]) / MARGIN;
-    let most = trial
-        .learnt
+    let most = validator
+        .training
         .iter()
         .filter_map(step)
         .try_fold(0.0, |most, step| (step <= widest).then(|| step.max(most)));
@@ -246,7 +254,7 @@ fn near(
         return false;
     };
     let percent = tolerance / 100.0;
-    trial.propose(
+    validator.propose(
         (kind, MIN_CHANGES),
         |sample| step(sample).map(|step| step <= tolerance),
         || {
@@ -258,7 +266,9 @@ fn near(
     )
 }
 
-fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>) -> bool {
+/// Proposes that the ratio of two quantities, such as a share price, moves only one way or only a
+/// little.
+fn ratio(validator: &mut Validator<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>) -> bool {
     let products = |sample: &Sample| {
         if_changed(sample, [i, j]).map(|[[old_a, old_b], [a, b]]| -> [U512; 2] {
             [old_a.widening_mul(b), a.widening_mul(old_b)]
@@ -266,14 +276,14 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
     };
     // Two counters have a steady ratio only because both are large.
     let falls = |place| {
-        trial.learnt.iter().any(|sample| {
+        validator.training.iter().any(|sample| {
             sample
                 .values(place)
                 .is_some_and(|[before, after]| after < before)
         })
     };
-    let together = trial
-        .learnt
+    let together = validator
+        .training
         .iter()
         .filter(|sample| changes(sample, i) && changes(sample, j))
         .take(MIN_CHANGES)
@@ -289,7 +299,7 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
     let is_monotonic = [("falls", ">="), ("rises", "<=")]
         .into_iter()
         .any(|(verb, sign)| {
-            trial.propose(
+            validator.propose(
                 (Kind::Ratio, MIN_CHANGES),
                 |sample| {
                     products(sample)
@@ -304,7 +314,7 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
             )
         });
     near(
-        trial,
+        validator,
         Kind::Ratio,
         |sample| Some(products(sample)?.map(f64::from)),
         &subject,
@@ -312,7 +322,8 @@ fn ratio(trial: &mut Trial<'_>, (i, first): Placed<'_>, (j, second): Placed<'_>)
     ) || is_monotonic
 }
 
-fn alone(trial: &mut Trial<'_>, (place, own): Placed<'_>) {
+/// Proposes that one quantity moves only one way, or only a little.
+fn alone(validator: &mut Validator<'_>, (place, own): Placed<'_>) {
     let values = |sample: &Sample| {
         sample
             .values(place)
@@ -320,7 +331,7 @@ fn alone(trial: &mut Trial<'_>, (place, own): Placed<'_>) {
     };
     let text = own.text();
     for (verb, sign) in [("falls", ">="), ("rises", "<=")] {
-        trial.propose(
+        validator.propose(
             (Kind::Monotonic, MIN_CHANGES),
             |sample| values(sample).map(|[before, after]| (after > before) == (sign == ">=")),
             || {
@@ -331,11 +342,11 @@ fn alone(trial: &mut Trial<'_>, (place, own): Placed<'_>) {
             },
         );
     }
-    // A balance has its cap and its share.
+    // A balance is already bounded by the rules about flows.
     if own.balance_of.is_none() {
         near(
-            trial,
-            Kind::Step,
+            validator,
+            Kind::BlockPlan,
             |sample| Some(values(sample)?.map(f64::from)),
             own.name(),
             &format!("{text}, old({text})"),
@@ -343,8 +354,9 @@ fn alone(trial: &mut Trial<'_>, (place, own): Placed<'_>) {
     }
 }
 
-/// The function or else the sender that has been there whenever a quantity has changed.
-fn writers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, (place, own): Placed<'_>) {
+/// Proposes that a quantity changes only in transactions with a call of one function, or else from
+/// one sender.
+fn writers(validator: &mut Validator<'_>, vocabulary: &Vocabulary, (place, own): Placed<'_>) {
     fn common<T: Ord + Copy>(mut sets: impl Iterator<Item = BTreeSet<T>>) -> Option<T> {
         let first = sets.next()?;
         sets.try_fold(first, |all, next| {
@@ -353,7 +365,12 @@ fn writers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, (place, own): Placed<
         .first()
         .copied()
     }
-    let writes = || trial.learnt.iter().filter(|sample| changes(sample, place));
+    let writes = || {
+        validator
+            .training
+            .iter()
+            .filter(|sample| changes(sample, place))
+    };
     let kind = (Kind::Writers, MIN_WRITES);
     let function = common(writes().map(|sample| {
         sample
@@ -370,7 +387,7 @@ fn writers(trial: &mut Trial<'_>, vocabulary: &Vocabulary, (place, own): Placed<
         (None, Some(sender)) => (format!("{sender:#}"), format!("msg.sender == {sender}")),
         (None, None) => return,
     };
-    trial.propose(
+    validator.propose(
         kind,
         |sample| {
             let is_there = || {

@@ -1,4 +1,5 @@
-//! What the miner notes of one transaction. It goes by the same functions as the checks that it will suggest.
+//! The facts that the miner keeps about one transaction. They are computed by the functions that
+//! checks use, so that a suggested check agrees with the samples.
 
 use std::sync::Arc;
 
@@ -10,12 +11,12 @@ use chaintape_checks::{
 use chaintape_evm::{Executed, Frame, balance_of};
 use chaintape_history::Transfer;
 
-/// Something that can leave the contract.
+/// An asset that can leave the contract.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Asset {
     Ether,
     Token(Address),
-    /// Its own token, which leaves by being minted.
+    /// The contract's own token, which leaves by being minted.
     Minted(Address),
 }
 
@@ -28,32 +29,35 @@ impl Asset {
     }
 }
 
-/// One entry into the contract from outside.
+/// One call into the contract from outside.
 pub(super) struct Call {
     pub(super) selector: Selector,
     pub(super) sender: Address,
+    /// Whether the call may change state, unlike that of a view.
     pub(super) is_action: bool,
     pub(super) is_reentrant: bool,
-    /// Of each asset of which more has left than come in within it, how much more.
+    /// The net outflow during this call, for each asset that has one.
     pub(super) losses: Box<[(Asset, f64)]>,
 }
 
-/// What has moved of one asset. Bounds get a margin, so they need no exact amounts.
+/// The movement of one asset in a transaction. Bounds get a margin, so amounts need not be exact.
 pub(super) struct Flow {
     pub(super) asset: Asset,
     pub(super) goes_in: bool,
     pub(super) goes_out: bool,
-    /// What has left, less what has come in, if that is anything.
+    /// The outflow less the inflow, or zero if that is negative.
     pub(super) loss: f64,
-    /// The balance before, if there is a loss and the token tells.
+    /// The contract's balance before the transaction, if there is a loss and the balance can be
+    /// read.
     pub(super) balance: Option<f64>,
     /// Whether the same sender has paid some in earlier in the block.
     pub(super) has_entered: bool,
 }
 
-/// The value of each quantity, unless it has none or a negative one.
+/// The value of each quantity. `None` where it cannot be read, or is negative.
 pub(super) type Values = Arc<[Option<U256>]>;
 
+/// One transaction, as the templates see it.
 pub(crate) struct Sample {
     pub(super) place: (u64, usize),
     pub(super) origin: Address,
@@ -73,12 +77,14 @@ impl Sample {
         self.flows.iter().find(|flow| flow.asset == asset)
     }
 
-    /// A quantity before and after. `None` if the transaction creates the contract.
+    /// A quantity's value before and after. `None` if either is unknown, as when the transaction
+    /// creates the contract.
     pub(super) fn values(&self, quantity: usize) -> Option<[U256; 2]> {
         Some([self.before[quantity]?, self.after[quantity]?])
     }
 
-    /// Lets it share its values with the sample before it, which halves the memory.
+    /// Shares this sample's `before` with the previous one's `after` if they are equal, which
+    /// halves the memory.
     pub(crate) fn following(mut self, last: Option<&Self>) -> Self {
         if let Some(last) = last.filter(|last| last.after == self.before) {
             self.before = last.after.clone();
@@ -87,10 +93,11 @@ impl Sample {
     }
 }
 
+/// Takes the samples for one contract.
 pub(crate) struct Sampler {
     pub(super) contract: Address,
     pub(super) quantities: usize,
-    /// The assets whose balances are among the quantities, each with its place there.
+    /// The assets whose balances are among the quantities, each with its index there.
     pub(super) balances: Vec<(Asset, usize)>,
 }
 
@@ -130,7 +137,8 @@ impl Sampler {
         assets
     }
 
-    /// `None` before the contract exists. A transaction that has reverted has no calls, as checks are not put to those.
+    /// Samples a transaction. `None` before the contract exists. The sample of a reverted
+    /// transaction has no calls, as checks do not see those.
     pub(crate) fn take(&self, tx: &Executed<'_>, readings: &ReadingsAround) -> Option<Sample> {
         let is_creation = tx
             .execution

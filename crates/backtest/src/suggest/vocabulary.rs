@@ -1,4 +1,5 @@
-//! What rules can speak of: a contract's functions, and the numbers and addresses that can be read from it.
+//! The terms that rules can use: a contract's functions, and the numbers and addresses that can be
+//! read from it.
 
 use std::collections::BTreeSet;
 
@@ -6,28 +7,29 @@ use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::{Function, StateMutability};
 use alloy_primitives::{Address, Selector, U256};
 use chaintape_checks::{Deployment, EvalContext, Expression, ProxyKind, Scope, Type, is_constant};
-use chaintape_contracts::{Interface, StorageType};
+use chaintape_contracts::{Interface, StorageType, Variable};
 use chaintape_evm::{Rules, State, balance_of};
 
-use super::{Sampler, Suggestion, sample::Asset, trial::listed};
+use super::{Sampler, Suggestion, sample::Asset, validate::listed};
 use crate::{InspectError, Inspected};
 
-/// Each costs a call for every transaction that changes it.
+/// The most quantities to sample. Each costs an EVM call for every transaction that changes it.
 const MAX_QUANTITIES: usize = 32;
 const MAX_TOKENS: usize = 5;
-/// Tokens are looked for at so many addresses, and in so many slots.
+/// The most addresses that are tested for being a token.
 const MAX_ADDRESSES: usize = 64;
+/// The number of a contract's first slots that are searched for tokens' addresses.
 const FIRST_SLOTS: u64 = 16;
-/// Numbers of more bits than this and no more than an address has are taken for addresses.
+/// A number with more bits than this, and at most 160, is taken for an address.
 const BITS_OF_AMOUNTS: usize = 140;
 
-/// One value that is noted before and after each transaction.
+/// One value that is sampled before and after each transaction.
 #[derive(Debug, Clone)]
 pub(super) struct Quantity {
     pub(super) expression: Expression,
-    /// Whether it is a number, as opposed to an address, a flag or a hash.
+    /// Whether the value is a number, and not an address, a flag or a hash.
     pub(super) is_amount: bool,
-    /// What it is the contract's balance of.
+    /// The asset, if the value is the contract's balance of one.
     pub(super) balance_of: Option<Asset>,
 }
 
@@ -36,7 +38,8 @@ impl Quantity {
         self.expression.text()
     }
 
-    /// That a transaction leaves it as it was. A slot reads as zero before the contract is made.
+    /// The check that a transaction leaves this quantity unchanged. A slot may also change from
+    /// zero, which it reads as before the contract is deployed.
     pub(super) fn stays(&self) -> String {
         let text = self.text();
         if text.starts_with("storage(") {
@@ -51,16 +54,17 @@ impl Quantity {
     }
 }
 
+/// The functions and the quantities of one contract.
 #[derive(Debug, Clone)]
 pub(super) struct Vocabulary {
     contract: Address,
     interface: Interface,
-    /// The functions that may change something.
+    /// The functions that may change state.
     pub(super) actions: BTreeSet<Selector>,
     pub(super) quantities: Vec<Quantity>,
 }
 
-/// An explorer's ABI may hold anything.
+/// Whether a name is safe to put in an expression. An explorer's ABI is untrusted.
 fn is_identifier(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_digit())
         && name
@@ -122,14 +126,14 @@ impl Vocabulary {
         }
     }
 
-    fn variables(&self) -> impl Iterator<Item = &chaintape_contracts::Variable> {
+    fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.interface
             .layouts()
             .flatten()
             .flat_map(|layout| &layout.variables)
     }
 
-    /// Expressions that may be worth noting, each with its name.
+    /// The expressions that may be worth sampling, each with its name.
     fn candidates(
         &self,
         getters: &BTreeSet<Selector>,
@@ -199,7 +203,7 @@ impl Vocabulary {
         }
     }
 
-    /// The name of a function, if that means it alone.
+    /// The name of a function, if a check can use it without ambiguity.
     fn name_of(&self, selector: Selector) -> Option<&str> {
         let name = &self
             .interface
@@ -213,7 +217,7 @@ impl Vocabulary {
             .then_some(name)
     }
 
-    /// A function as `on` names it.
+    /// A function's name as an `on` trigger writes it, or else its selector.
     pub(super) fn function(&self, selector: Selector) -> String {
         let unnamed = || {
             if selector.is_zero() {
@@ -250,7 +254,7 @@ impl Vocabulary {
         )
     }
 
-    /// That the call at hand is of one of these functions.
+    /// The expression that the current call is to one of these functions.
     pub(super) fn is_one_of<'a>(
         &self,
         selectors: impl IntoIterator<Item = &'a Selector>,
@@ -265,12 +269,13 @@ impl Vocabulary {
         )
     }
 
-    /// Whether these name a state variable.
+    /// Whether any of these checks names a state variable.
     pub(super) fn needs_layout(&self, checks: &[Suggestion]) -> bool {
         let is_variable = |word| self.quantities.iter().any(|own| own.text() == word);
         words_in(checks).into_iter().any(is_variable)
     }
 
+    /// The signatures of the functions that these checks name.
     pub(super) fn signatures_in(&self, checks: &[Suggestion]) -> Vec<String> {
         let functions = words_in(checks)
             .into_iter()
@@ -294,7 +299,8 @@ impl Vocabulary {
     }
 }
 
-/// The tokens among the words of a contract's views, code and first slots, and the contract itself if it is one.
+/// The tokens among the words of a contract's views, code and first slots, and the contract itself
+/// if it is one.
 fn tokens_among(
     words: impl Iterator<Item = U256>,
     contract: Address,
@@ -302,7 +308,8 @@ fn tokens_among(
     state: &dyn State,
 ) -> Vec<Address> {
     let stored = (0..FIRST_SLOTS).filter_map(|slot| state.storage(contract, U256::from(slot)).ok());
-    // An address may share its slot, but then it mostly comes first. A mask is no address.
+    // An address may be packed with other variables, but is then mostly in the low bytes. The count
+    // of ones rules out bit masks.
     let addresses = words
         .chain(stored.map(|word| word % (U256::ONE << 160)))
         .filter(|word| {
@@ -320,7 +327,8 @@ fn tokens_among(
     addresses.filter(is_token).take(MAX_TOKENS).collect()
 }
 
-/// Those of the candidates that have a value here and can change, after the contract's balances.
+/// The quantities to sample: the contract's balances, then the candidates that have a value in this
+/// state and can change.
 fn readable(
     candidates: &[(String, String)],
     constants: &BTreeSet<U256>,

@@ -2,6 +2,8 @@
 //!
 //! The expected outcomes follow from the script in `xtask/src/vault.rs`.
 
+mod errors;
+mod json;
 mod node;
 
 use chaintape_backtest::{Conclusion, GapCause, Outcome, Outcome::*};
@@ -60,7 +62,8 @@ async fn a_node_without_block_receipts_is_asked_for_each() {
     assert_eq!(outcomes(&node.backtest(Span::Blocks(4..=12)).await), ALL);
 }
 
-/// A node whose traces of the vault leave out these transactions, and that takes only three blocks at a time.
+/// A node whose traces of the vault leave out these transactions, and that takes only three blocks
+/// at a time.
 fn tracing_node(hidden: &'static [(u64, usize)]) -> Node {
     Node::new(move |node, method, params| {
         if method == "eth_blockNumber" {

@@ -1,3 +1,5 @@
+//! A scripted node, and the settings that the tests share.
+
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -5,7 +7,9 @@ use std::{
 };
 
 use async_trait::async_trait;
-use chaintape_backtest::{BacktestConfig, BacktestError, BacktestReport, Outcome, backtest};
+use chaintape_backtest::{
+    Address, BacktestConfig, BacktestError, BacktestReport, Outcome, address, backtest,
+};
 use chaintape_checks::AssertionConfig;
 use chaintape_contracts::Artifact;
 use chaintape_core::{
@@ -18,7 +22,7 @@ use serde_json::{Value, json};
 
 type Quirk = dyn Fn(&Node, &str, &Value) -> Option<Result<Value, RpcError>> + Send + Sync;
 
-/// The demo cassette, posing as a live node. Its quirk answers first.
+/// The demo cassette, posing as a live node. Its `quirk` may answer a call in the cassette's place.
 #[derive(Clone)]
 pub(crate) struct Node {
     cassette: Arc<Cassette>,
@@ -26,7 +30,24 @@ pub(crate) struct Node {
     fetched: Arc<Mutex<Vec<u64>>>,
 }
 
-fn fixture(name: &str) -> PathBuf {
+pub(crate) const VAULT: Address = address!("0x5fbdb2315678afecb367f032d93f642f64180aa3");
+
+/// A backtest of the vault with the assertion that the theft in block 9 breaks.
+pub(crate) fn solvency(span: Span) -> BacktestConfig {
+    let artifact = Artifact::load(fixture("artifacts/VaultSolvency.json")).unwrap();
+    BacktestConfig::new(VAULT, span, AssertionConfig::new(&artifact, &[]).unwrap())
+}
+
+pub(crate) fn live(transport: impl Transport + 'static) -> History {
+    History::live(Arc::new(chaintape_history::Node::new(Arc::new(transport))))
+}
+
+/// The vault's cassette, which ends with block 12.
+pub(crate) fn vault_history() -> History {
+    History::from_cassette(fixture("vault.tape")).unwrap()
+}
+
+pub(crate) fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CHAINTAPE_CHECKOUT"))
         .join("fixtures")
         .join(name)
@@ -93,26 +114,7 @@ impl Node {
     }
 
     pub(crate) async fn try_backtest(&self, span: Span) -> Result<BacktestReport, BacktestError> {
-        let assertion = AssertionConfig::new(
-            &Artifact::load(&fixture("artifacts/VaultSolvency.json")).unwrap(),
-            &[],
-        )
-        .unwrap();
-        let config = BacktestConfig::new(
-            "0x5fbdb2315678afecb367f032d93f642f64180aa3"
-                .parse()
-                .unwrap(),
-            span,
-            assertion,
-        );
-        backtest(
-            History::live(Arc::new(chaintape_history::Node::new(Arc::new(
-                self.clone(),
-            )))),
-            &config,
-            &|_| {},
-        )
-        .await
+        backtest(live(self.clone()), &solvency(span), &|_| {}).await
     }
 
     fn answer(&self, method: &str, params: &Value) -> Result<Value, RpcError> {

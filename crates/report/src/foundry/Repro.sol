@@ -85,7 +85,7 @@ abstract contract Repro {
         vm.etch(account, vm.getDeployedCode(artifact));
     }
 
-    /// The same for one with immutables. Whatever else its constructor does is undone.
+    /// Replaces the code of a contract with immutables. Whatever else its constructor does is undone.
     function replaceCode(address account, string memory artifact, bytes memory arguments) internal {
         uint256 start = vm.snapshotState();
         vm.etch(account, bytes.concat(vm.getCode(artifact), arguments));

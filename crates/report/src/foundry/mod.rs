@@ -1,29 +1,30 @@
-//! A past transaction as a Foundry test that needs neither a node nor chaintape.
+//! Writes a past transaction as a Foundry test that needs neither a node nor chaintape.
 //!
-//! The state is Solidity too, since a test may read no file unless its project allows that.
+//! The state is written as Solidity too, since a test may read no file unless its project allows
+//! that.
 
 use std::fmt::{self, Write};
 
-use alloy_primitives::{Address, hex};
+use alloy_primitives::{Address, U256, hex};
 use chaintape_backtest::{NewCode, Overrides, Repro};
 use chaintape_evm::revm::primitives::hardfork::SpecId;
 
-use crate::seal::sealed;
+use crate::checksum::with_checksum;
 
 const HEAD: &str = "// SPDX-License-Identifier: UNLICENSED\npragma solidity >=0.8.4;\n";
 
-/// The files of one test, each after its name.
+/// The files of one Foundry test, each as its name and its content.
 #[derive(Debug, Clone)]
 pub struct FoundryTest {
-    /// The name of its contract.
+    /// The name of the test contract.
     pub name: String,
-    /// What people read, and may edit.
+    /// The test file, which people may edit.
     pub test: (String, String),
-    /// The saved state, and what all such tests share.
+    /// The file with the saved state, and the base contract that all such tests share.
     pub support: [(String, String); 2],
 }
 
-/// The statement that puts new code in place.
+/// The Solidity statement that installs the new code at `address`.
 fn replacement(address: Address, new: &NewCode) -> Result<String, String> {
     let name = new
         .file
@@ -53,6 +54,7 @@ fn replacement(address: Address, new: &NewCode) -> Result<String, String> {
     Ok(format!(r#"replaceCode({address}, "{name}"{arguments});"#))
 }
 
+/// Writes the contract that sets up the block, the accounts and the transaction.
 fn write_state(
     out: &mut String,
     name: &str,
@@ -129,8 +131,8 @@ fn write_state(
         .chain(blob_fee)
         .chain(hashes)
         .try_for_each(|call| writeln!(out, "        vm.{call};"))?;
-    // solc takes a number of about forty digits for an address with a wrong checksum.
-    let word = |word: alloy_primitives::U256| {
+    // solc takes a hex literal of 39 to 41 digits for a malformed address, so those are padded.
+    let word = |word: U256| {
         if (39..=41).contains(&word.bit_len().div_ceil(4)) {
             format!("{word:#066x}")
         } else {
@@ -165,7 +167,8 @@ chaintape_core::message_error! {
 }
 
 impl FoundryTest {
-    /// The test that `repro` reverts with the project's current build of the `patch`.
+    /// Builds a test that the transaction of `repro` reverts with the project's current build of
+    /// `patch`.
     pub fn new(repro: &Repro, patch: &Overrides) -> Result<Self, FoundryTestError> {
         let tx = &repro.transaction;
         let rules = &repro.rules;
@@ -210,7 +213,7 @@ contract {name}Test is {name}State {{
         Ok(Self {
             test: (
                 format!("{name}.t.sol"),
-                sealed(&test, "// `chaintape repro`"),
+                with_checksum(&test, "// `chaintape repro`"),
             ),
             support: [
                 (format!("{name}.state.sol"), state),

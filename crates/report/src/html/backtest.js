@@ -1,4 +1,5 @@
-// Draws a backtest's charts, failures and table. Data enters the page only as text nodes, never as markup.
+// Draws a backtest's charts, failures and table.
+// Data enters the page only as text nodes, never as markup.
 
 /**
  * @typedef {{ calls: [number, string][], gains: string[], storage: string[], contracts: string[],
@@ -11,18 +12,20 @@
 
 const ROWS_ON_A_PAGE = 100;
 const FINDINGS_AT_ONCE = 10;
-const DEEPEST_INDENT = 16;
-const MOST_BINS = 200;
-const [WIDTH, HEIGHT, TOP] = [1100, 100, 12];
-/** From the bottom of a bar to its top. */
+const MAX_INDENT = 16;
+const MAX_BINS = 200;
+const WIDTH = 1100;
+const HEIGHT = 100;
+const TOP = 12;
+/** The outcomes in the order in which a bar stacks them, from the bottom. */
 const OUTCOMES = ["passed", "skipped", "error", "diverged", "knock-on", "stopped", "changed", "broken", "failed"];
 const MARK = "◀ the check fails here";
 
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 /** @type {{ first: number, last: number, gaps: [number, number][], watches: string[], units: (Unit | null)[],
- *   news: string[], rows: Row[] }} */
-const { first, last, gaps, watches, units, news, rows } = JSON.parse(byId("data").textContent);
+ *   news: string[], columns: (keyof Row)[], rows: Row[] }} */
+const { first, last, gaps, watches, units, news, columns, rows } = JSON.parse(byId("data").textContent);
 /** @type {(row: Row) => boolean} */
 const isFinding = (row) => ["failed", "broken", "stopped", "changed"].includes(row.outcome);
 
@@ -55,13 +58,13 @@ function withShortAddresses(text) {
 function callTree(calls) {
   const parents = [element("div", "calls")];
   calls.forEach(([depth, text], place) => {
-    const hasCalls = depth < DEEPEST_INDENT && (calls[place + 1]?.[0] ?? 0) > depth;
+    const hasCalls = depth < MAX_INDENT && (calls[place + 1]?.[0] ?? 0) > depth;
     const kind = text.endsWith(MARK) ? "culprit failed" : text.startsWith("emit ") ? "event" : "";
     const line = element(hasCalls ? "summary" : "div", kind, ...withShortAddresses(text));
-    if (depth > DEEPEST_INDENT) line.prepend(`[${depth}] `);
+    if (depth > MAX_INDENT) line.prepend(`[${depth}] `);
     const call = hasCalls ? element("details", "", line) : line;
     call.toggleAttribute("open", hasCalls && depth < 2);
-    parents[Math.min(depth, DEEPEST_INDENT)]?.append(call);
+    parents[Math.min(depth, MAX_INDENT)]?.append(call);
     if (text.endsWith(MARK) || text.startsWith("at ")) parents.slice(1, depth + 1).forEach((parent) => parent.setAttribute("open", ""));
     if (hasCalls) parents[depth + 1] = call;
   });
@@ -111,12 +114,13 @@ function listFindings(findings) {
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const outcome = /** @type {HTMLSelectElement} */ (byId("outcome"));
 const texts = rows.map((row) => [row.hash, ...row.why, ...row.values].join(" ").toLowerCase());
-let [matches, start] = [rows, 0];
+let matches = rows;
+let start = 0;
 
 /** @type {(row: Row) => HTMLElement} */
 function tableRow(row) {
   const values = watches.map((_, place) => row.values[place] ?? "");
-  const cells = [`${row.block}`, `${row.index}`, row.hash, element("span", `badge ${row.outcome}`, row.outcome)];
+  const cells = [...columns.map((key) => `${row[key] ?? ""}`), element("span", `badge ${row.outcome}`, row.outcome)];
   const line = element("tr", "", ...[...cells, ...values, row.why[0] ?? ""].map((cell) => element("td", "", cell)));
   /** @type {HTMLElement | undefined} */
   let opened;
@@ -156,7 +160,7 @@ function filter() {
 
 // Charts
 
-const blocksInABin = Math.ceil((last - first + 1) / MOST_BINS);
+const blocksInABin = Math.ceil((last - first + 1) / MAX_BINS);
 /** @type {Bin[]} */
 const bins = Array.from({ length: Math.ceil((last - first + 1) / blocksInABin) }, (_, place) => {
   const from = first + place * blocksInABin;
@@ -181,7 +185,8 @@ function dateOf(block) {
 /** @type {(value: bigint, unit: Unit | null | undefined) => string} */
 function withUnit(value, unit) {
   if (!unit) return value.toLocaleString("en");
-  const [size, one] = [value < 0n ? -value : value, 10n ** BigInt(unit.decimals)];
+  const size = value < 0n ? -value : value;
+  const one = 10n ** BigInt(unit.decimals);
   const fraction = `.${`${size % one}`.padStart(unit.decimals, "0")}`.replace(/\.?0*$/, "");
   return `${value < 0n ? "-" : ""}${(size / one).toLocaleString("en")}${fraction} ${unit.symbol}`;
 }
@@ -189,7 +194,7 @@ function withUnit(value, unit) {
 /** Marks the failures, and leads from each bin to its rows. `scale` is what the top and the bottom stand for. */
 /** @type {(title: string, scale: [string, string], marks: Element[], hint: (bin: Bin) => string) => HTMLElement} */
 function chart(title, scale, marks, hint) {
-  const columns = bins.map((bin, place) => {
+  const strips = bins.map((bin, place) => {
     const blocks = bin.from === bin.to ? `${bin.from}` : `${bin.from}-${bin.to}`;
     const area = shape("rect", { x: place * step, width: step, height: TOP + HEIGHT });
     const label = shape("title", {}, `block ${blocks}${bin.hasGap ? ", not searched whole" : ""}: ${hint(bin)}`);
@@ -198,7 +203,8 @@ function chart(title, scale, marks, hint) {
       column.append(shape("path", { class: "failed mark", d: `M${(place + 0.5) * step - 5},0h10l-5,8zm5,8v${HEIGHT + 4}` }));
     }
     column.addEventListener("click", () => {
-      [search.value, outcome.value] = [blocks, ""];
+      search.value = blocks;
+      outcome.value = "";
       filter();
       search.scrollIntoView();
     });
@@ -209,7 +215,7 @@ function chart(title, scale, marks, hint) {
     return element("span", "", `block ${block}`, element("br", ""), dateOf(block));
   });
   const [top, bottom] = scale.map((text) => element("div", "level", text));
-  const picture = shape("svg", frame, ...marks, ...columns);
+  const picture = shape("svg", frame, ...marks, ...strips);
   return element("figure", "", element("figcaption", "", title), top, picture, bottom, element("div", "axis", ...ticks));
 }
 
@@ -244,10 +250,12 @@ function watchChart(watch, which) {
   /** @type {(value: bigint) => number} */
   const y = (value) => TOP + HEIGHT - 2 - (most === least ? 0.5 : Number(((value - least) * 1000n) / (most - least)) / 1000) * (HEIGHT - 4);
   // A value holds until the next transaction, unless some are unknown. A bin's extremes are drawn, so no spike is lost.
-  let [path, isKnown] = ["", false];
+  let path = "";
+  let isKnown = false;
   series.forEach((values, place) => {
     const heights = values.length > 0 ? [values[0], ...ends(values), values[values.length - 1]].map(y) : [];
-    const [middle, bin] = [(place + 0.5) * step, bins[place]];
+    const middle = (place + 0.5) * step;
+    const bin = bins[place];
     if (heights.length > 0) path += `${isKnown ? `H${middle}` : `M${middle - 1},${heights[0]}h1`}V${heights.join("V")}`;
     const isLost = bin.hasGap || bin.rows.some((row) => row.outcome !== "skipped" && !row.values[which]);
     isKnown = !isLost && (isKnown || heights.length > 0);

@@ -1,4 +1,5 @@
-//! A backtest's page. Its rows are data, of which `backtest.js` draws what is in view.
+//! The HTML page of a backtest. Its rows are embedded as JSON, and `backtest.js` draws those that
+//! are in view.
 
 use std::io::{self, Write};
 
@@ -7,6 +8,7 @@ use chaintape_checks::{Token, TraceText};
 use chaintape_core::text::{printable, shorten};
 use maud::{PreEscaped, html};
 use serde::Serialize;
+use serde_json::{Map, Value};
 
 use super::{Page, filters, tile};
 use crate::{Backtest, Commands, describe_proof, describe_runs, explain_row};
@@ -14,24 +16,56 @@ use crate::{Backtest, Commands, describe_proof, describe_runs, explain_row};
 const MAX_EPISODES_OF_A_CHECK: usize = 20;
 const MAX_LINE_CHARACTERS: usize = 4000;
 
+/// A column of the table of transactions.
+struct Column {
+    /// The name of its value in the page's data, which no field of [`Entry`] may have.
+    key: &'static str,
+    heading: &'static str,
+    value: fn(&Row) -> Value,
+}
+
+/// The columns before the outcome, from left to right. A new column needs only an entry here.
+/// The script also reads `block`, `index` and `hash` for its charts and its filter.
+const COLUMNS: &[Column] = &[
+    Column {
+        key: "block",
+        heading: "Block",
+        value: |row| row.block.into(),
+    },
+    Column {
+        key: "index",
+        heading: "Index",
+        value: |row| row.index.into(),
+    },
+    Column {
+        key: "hash",
+        heading: "Hash",
+        value: |row| row.hash.to_string().into(),
+    },
+];
+
+/// The JSON that the page's script reads.
 #[derive(Serialize)]
 struct Data {
     first: u64,
     last: u64,
     gaps: Vec<(u64, u64)>,
     watches: Vec<String>,
-    /// What each of those counts in, where that is known.
+    /// The token that each watch is an amount of, where that is known.
     units: Vec<Option<Token>>,
-    /// The hashes of the findings that are listed by themselves.
+    /// The hashes of the findings that are listed individually.
     news: Vec<String>,
+    /// The keys of the [`COLUMNS`].
+    columns: Vec<&'static str>,
     rows: Vec<Entry>,
 }
 
+/// One transaction in the page's data.
 #[derive(Serialize)]
 struct Entry {
-    hash: String,
-    block: u64,
-    index: usize,
+    /// The value of each of the [`COLUMNS`].
+    #[serde(flatten)]
+    cells: Map<String, Value>,
     time: u64,
     outcome: &'static str,
     why: Vec<String>,
@@ -40,6 +74,7 @@ struct Entry {
     evidence: Option<Box<Details>>,
 }
 
+/// The trace and the commands that an opened row shows.
 #[derive(Serialize)]
 struct Details {
     #[serde(flatten)]
@@ -48,6 +83,7 @@ struct Details {
     commands: Commands,
 }
 
+/// Shortens untrusted text, and escapes its control characters.
 fn line(text: impl AsRef<str>) -> String {
     printable(&shorten(text.as_ref(), MAX_LINE_CHARACTERS)).into_owned()
 }
@@ -82,9 +118,10 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
         .map(|value| value.as_ref().map(line))
         .collect();
     Entry {
-        hash: row.hash.to_string(),
-        block: row.block,
-        index: row.index,
+        cells: COLUMNS
+            .iter()
+            .map(|column| (column.key.to_owned(), (column.value)(row)))
+            .collect(),
         outcome,
         why,
         values,
@@ -93,7 +130,8 @@ fn entry(backtest: &Backtest<'_>, row: &Row) -> Entry {
     }
 }
 
-/// Writes the verdict, the counters, charts over the blocks, each failure with its calls, and every transaction.
+/// Writes the verdict, the counters, charts over the blocks, each failure with its calls, and every
+/// transaction.
 pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::Result<()> {
     let report = backtest.report;
     let data = Data {
@@ -112,6 +150,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
             .iter()
             .map(|row| row.hash.to_string())
             .collect(),
+        columns: COLUMNS.iter().map(|column| column.key).collect(),
         rows: report
             .transactions
             .iter()
@@ -154,7 +193,8 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
                 table {
                     thead {
                         tr {
-                            th { "Block" } th { "Index" } th { "Hash" } th { "Outcome" }
+                            @for column in COLUMNS { th { (column.heading) } }
+                            th { "Outcome" }
                             @for watch in &data.watches { th { code { (watch) } } }
                             th { "Reason" }
                         }
@@ -163,7 +203,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
                 }
             }
         }
-        // Without `<`, nothing in it can end the element.
+        // With every `<` escaped, no text in the data can close the script element.
         script #data type="application/json" { (PreEscaped(serde_json::to_string(&data)?.replace('<', "\\u003c"))) }
     };
     let title = &backtest.title();

@@ -1,4 +1,4 @@
-//! Pages that need nothing but themselves.
+//! Self-contained HTML pages, which load nothing from elsewhere.
 
 mod backtest;
 mod suite;
@@ -13,7 +13,7 @@ pub use suite::{Trends, write_suite_html};
 
 struct Page<'a> {
     title: &'a str,
-    /// With the outcome whose colour it has.
+    /// The heading, and the CSS class that gives it its colour.
     heading: (&'a str, &'a str),
     verdict: &'a str,
     body: Markup,
@@ -22,7 +22,8 @@ struct Page<'a> {
 
 impl Page<'_> {
     fn write(self, out: &mut dyn Write) -> io::Result<()> {
-        // Should some text ever get through as markup, it could still neither run nor fetch anything.
+        // With this policy, text that somehow got through as markup could still neither run nor
+        // fetch anything.
         let script = BASE64_STANDARD.encode(Sha256::digest(self.script));
         let policy =
             format!("default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{script}'");
@@ -58,7 +59,7 @@ fn tile(name: &str, amount: u64, colour: &str) -> Markup {
     html! { div class=[(amount > 0).then_some(colour)] { dt { (name) } dd { (amount) } } }
 }
 
-/// A field to type in, and a choice among outcomes.
+/// The controls that filter a list: a search field, and a choice of outcome.
 fn filters(hint: &str, outcomes: &[String]) -> Markup {
     html! {
         input #search type="search" placeholder=(hint) aria-label="Filter";

@@ -11,23 +11,26 @@ use chaintape_store::{Store, StoreError};
 use maud::{Markup, html};
 
 use super::{Page, filters, tile};
-use crate::verdict::{OUTCOMES, by_owner, heading, summary, tally};
+use crate::{
+    describe_runs,
+    suite_text::{OUTCOMES, by_owner, count_outcomes, heading, summary},
+};
 
 const POINTS_IN_A_TREND: u8 = 30;
 
-/// Oldest first, each with whether it was a regression.
+/// The values of a trend, oldest first, each with whether it was a regression.
 type Points = Vec<(f64, bool)>;
 
 /// The latest durations and measures of a run's tests.
 #[derive(Debug, Default)]
 pub struct Trends {
     durations: BTreeMap<String, Points>,
-    /// By test, measure and series.
+    /// The points of each measure, by the names of its test, itself and its series.
     measures: BTreeMap<[String; 3], Points>,
 }
 
 impl Trends {
-    /// Reads those of the tests in `report`.
+    /// Reads the trends of the tests in `report` from the store.
     pub async fn load(
         report: &RunReport,
         store: &Store,
@@ -63,7 +66,7 @@ fn sparkline(points: Option<&Points>, what: &str) -> Markup {
     let Some(points) = points.filter(|points| points.len() > 1) else {
         return html! { span.trend {} };
     };
-    // From 0, so that noise looks small.
+    // The axis includes zero, so that noise looks small.
     let (least, most) = points
         .iter()
         .fold((0f64, 0f64), |(least, most), (value, _)| {
@@ -90,7 +93,7 @@ fn sparkline(points: Option<&Points>, what: &str) -> Markup {
     }
 }
 
-/// The reason, with the lines of a snapshot's diff in their colours.
+/// Renders a failure's reason, and colours the lines of a snapshot's diff.
 fn reason(text: &str) -> Markup {
     let text = printable_lines(text);
     let (start, diff) = text.split_at(text.find("\n--- snapshot\n").unwrap_or(text.len()));
@@ -115,7 +118,7 @@ fn result(test: &TestResult, trends: &Trends) -> Markup {
             p.quiet { (printable(&test.file)) " · " (printable(&test.tags.join(", "))) }
             @if let Some(text) = &test.reason { (reason(text)) }
             @if let Some(note) = &test.note { p { (printable(note)) } }
-            @if !test.checks.is_empty() { pre { (printable_lines(&crate::describe_runs(&test.checks, &str::to_owned).join("\n"))) } }
+            @if !test.checks.is_empty() { pre { (printable_lines(&describe_runs(&test.checks, &str::to_owned).join("\n"))) } }
             @for measure in &test.measures {
                 p.measure.failed[measure.is_regression] {
                     (sparkline(trends.measures.get(&[&test.name, &measure.name, &measure.series].map(String::clone)), &measure.name))
@@ -141,7 +144,7 @@ pub fn write_suite_html(
         div.filters { (filters("name, tag or reason", &outcomes)) }
         @for (owner, tests) in by_owner(report) {
             section.owner {
-                h2 { (printable(owner)) " " span.quiet { (tally(tests.iter().copied())) } }
+                h2 { (printable(owner)) " " span.quiet { (count_outcomes(tests.iter().copied())) } }
                 @for test in tests { (result(test, trends)) }
             }
         }

@@ -1,4 +1,4 @@
-//! A last line by which it can be told that a person has edited a generated file.
+//! A checksum in the last line of a generated file, which shows whether a person has edited it.
 
 use alloy_primitives::{hex, keccak256};
 
@@ -9,12 +9,12 @@ fn ending(text: &str) -> String {
     )
 }
 
-/// `text` with that line, which begins with a comment's sign and the command's name.
-pub(crate) fn sealed(text: &str, start: &str) -> String {
+/// Appends the checksum line to `text`. `start` is its comment marker and the command's name.
+pub(crate) fn with_checksum(text: &str, start: &str) -> String {
     format!("{text}{start} {}\n", ending(text))
 }
 
-/// Whether a file is as chaintape has written it.
+/// Whether a generated file is still as chaintape wrote it, and so safe to overwrite.
 pub fn is_unedited(file: &str) -> bool {
     let (text, last) = file.split_at(file.trim_end().rfind('\n').map_or(0, |end| end + 1));
     last.trim_end().ends_with(&ending(text))

@@ -1,43 +1,44 @@
-//! How the patched history's state differs from the real one's.
+//! The state of the patched history, kept as its differences from the real state.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use alloy_primitives::{Address, B256, I256, U256};
+use chaintape_checks::Code;
 use chaintape_evm::{
     Executed, Execution, Position, State, StateError, Timeline, TxJournal, real_nonce,
-    revm::state::AccountInfo,
+    revm::state::{Account, AccountInfo},
 };
 use chaintape_history::StateKey;
 use parking_lot::RwLock;
 
-use chaintape_checks::Code;
-
+/// A value that can differ between the two histories.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Key {
     Slot(Address, U256),
     Balance(Address),
     Nonce(Address),
     Code(Address),
-    /// That the patch's code has been put there.
+    /// A marker that the patch's code has been installed at this address.
     Installed(Address),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Value {
     Word(U256),
-    /// So much more than the real one, which goes on changing by fees and rewards.
-    More(I256),
+    /// An offset from the real value, which goes on changing through fees and rewards.
+    Offset(I256),
     Code(Code),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Entry {
     value: Value,
-    /// If it is tainted, how much of its difference is the patch's own doing, as that of a new variable in the same slot is.
+    /// `Some` if the value is tainted. It holds the part of the difference that the patch itself
+    /// has caused, such as a new variable packed into the same slot.
     taint: Option<I256>,
 }
 
-/// What one transaction adds to a divergence, and takes from it.
+/// The entries that one transaction adds to the [`StateDiff`], or with `None` removes from it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Changes(HashMap<Key, Option<Entry>>);
 
@@ -47,11 +48,13 @@ impl Changes {
     }
 }
 
+/// The values that differ, by the position of the transaction that left each. A transaction that
+/// runs again so sees only what came before it.
 #[derive(Debug, Default)]
-pub(crate) struct Divergence(RwLock<Timeline<Key, Entry>>);
+pub(crate) struct StateDiff(RwLock<Timeline<Key, Entry>>);
 
-impl Divergence {
-    /// Takes a transaction's changes, and returns how many values differ after it.
+impl StateDiff {
+    /// Stores a transaction's changes, and returns how many values differ after it.
     pub(crate) fn settle(&self, position: Position, changes: Changes) -> usize {
         let mut timeline = self.0.write();
         timeline.settle(position, changes.0);
@@ -61,18 +64,18 @@ impl Divergence {
 
 /// The patched state before one transaction.
 #[derive(Clone)]
-pub(super) struct World<'a> {
-    divergence: &'a Divergence,
+pub(super) struct PatchedState<'a> {
+    state_diff: &'a StateDiff,
     position: Position,
     real: &'a dyn State,
     changes: Changes,
     hides_taint: bool,
 }
 
-impl<'a> World<'a> {
-    pub(super) fn new(divergence: &'a Divergence, position: Position, real: &'a dyn State) -> Self {
+impl<'a> PatchedState<'a> {
+    pub(super) fn new(state_diff: &'a StateDiff, position: Position, real: &'a dyn State) -> Self {
         Self {
-            divergence,
+            state_diff,
             position,
             real,
             changes: Changes::default(),
@@ -80,6 +83,7 @@ impl<'a> World<'a> {
         }
     }
 
+    /// This state as it would be if no transaction had broken.
     pub(super) fn without_taint(&self) -> Self {
         Self {
             hides_taint: true,
@@ -97,31 +101,32 @@ impl<'a> World<'a> {
             .0
             .get(&key)
             .cloned()
-            .unwrap_or_else(|| self.divergence.0.read().get(&key, self.position).cloned());
+            .unwrap_or_else(|| self.state_diff.0.read().get(&key, self.position).cloned());
         match entry {
             Some(Entry {
                 taint: Some(own), ..
             }) if self.hides_taint => (!own.is_zero()).then_some(Entry {
-                value: Value::More(own),
+                value: Value::Offset(own),
                 taint: None,
             }),
             entry => entry,
         }
     }
 
-    fn more(&self, key: Key) -> I256 {
+    fn offset(&self, key: Key) -> I256 {
         if let Some(Entry {
-            value: Value::More(more),
+            value: Value::Offset(offset),
             ..
         }) = self.get(key)
         {
-            more
+            offset
         } else {
             I256::ZERO
         }
     }
 
-    /// `own` is how much of the difference is the patch's own doing, should the value be tainted.
+    /// Sets a value, or with `None` marks it as equal to the real one. `own` is the part of the
+    /// difference that the patch itself has caused, which is kept if the value is tainted.
     fn set_with(&mut self, key: Key, value: Option<Value>, is_tainted: bool, own: I256) {
         let known = self.get(key);
         let taint = (is_tainted || known.as_ref().is_some_and(|entry| entry.taint.is_some()))
@@ -136,7 +141,7 @@ impl<'a> World<'a> {
         let own = self
             .get(key)
             .and_then(|entry| entry.taint)
-            .unwrap_or_else(|| self.more(key));
+            .unwrap_or_else(|| self.offset(key));
         self.set_with(key, value, is_tainted, own);
     }
 
@@ -164,20 +169,23 @@ impl<'a> World<'a> {
         keys.filter_map(|key| self.get(key))
     }
 
+    /// Whether an execution has loaded any value that differs.
     pub(super) fn differs_in(&self, execution: &'a Execution) -> bool {
         self.loaded_by(execution).next().is_some()
     }
 
+    /// Whether an execution has loaded any tainted value.
     pub(super) fn is_tainted_in(&self, execution: &'a Execution) -> bool {
         self.loaded_by(execution).any(|entry| entry.taint.is_some())
     }
 
-    /// Takes a call that only the patched history has.
+    /// Applies a call that only the patched history has, such as the initialiser.
     pub(super) fn add_call(&mut self, call: &Execution, sender: Address) -> Result<(), StateError> {
         self.add([None, Some(call)], sender, false, false)
     }
 
-    /// Takes a transaction as it went in each history. In the patched one it may not have been admitted.
+    /// Applies a transaction, given its run in each history. `patched` is `None` if it is invalid
+    /// in the patched one.
     pub(super) fn add_transaction(
         &mut self,
         tx: &Executed<'_>,
@@ -217,7 +225,8 @@ impl<'a> World<'a> {
             };
             let was = after(0, self.real)?;
             let is = after(1, self)?;
-            // What only the patch writes is its own doing, whatever else the transaction has read.
+            // A slot that only the patched run writes is the patch's own effect, whatever tainted
+            // values the transaction has read.
             let is_tainted = is_broken || (reads_taint && written[0].contains_key(place));
             let key = Key::Slot(address, slot);
             let before = self.storage(address, slot)?;
@@ -239,7 +248,7 @@ impl<'a> World<'a> {
                 I256::from_raw(own),
             );
         }
-        let mut more = BTreeMap::<Key, I256>::new();
+        let mut offset = BTreeMap::<Key, I256>::new();
         for (run, sign) in [(real, I256::MINUS_ONE), (patched, I256::ONE)] {
             let journal = run.and_then(|run| run.journal.as_ref());
             let moved = journal
@@ -252,20 +261,19 @@ impl<'a> World<'a> {
                 .filter(|&address| address != sender);
             for (key, amount) in moved.chain(bumps.map(|address| (Key::Nonce(address), I256::ONE)))
             {
-                let total = more.entry(key).or_insert_with(|| self.more(key));
+                let total = offset.entry(key).or_insert_with(|| self.offset(key));
                 *total = total.wrapping_add(amount.wrapping_mul(sign));
             }
         }
-        for (key, total) in more {
+        for (key, total) in offset {
             self.set(
                 key,
-                (!total.is_zero()).then_some(Value::More(total)),
+                (!total.is_zero()).then_some(Value::Offset(total)),
                 is_broken || reads_taint,
             );
         }
-        let is_new = |(_, account): &(_, &chaintape_evm::revm::state::Account)| {
-            account.is_created() || account.is_selfdestructed()
-        };
+        let is_new =
+            |(_, account): &(_, &Account)| account.is_created() || account.is_selfdestructed();
         for address in BTreeSet::from_iter(
             runs.into_iter()
                 .flatten()
@@ -294,10 +302,10 @@ impl<'a> World<'a> {
                         .is_some_and(|own| own.is_created()),
                 ))
             };
-            let total = self.more(Key::Nonce(address)) + born(patched) - born(real);
+            let total = self.offset(Key::Nonce(address)) + born(patched) - born(real);
             self.set(
                 Key::Nonce(address),
-                (!total.is_zero()).then_some(Value::More(total)),
+                (!total.is_zero()).then_some(Value::Offset(total)),
                 is_broken || reads_taint,
             );
         }
@@ -305,20 +313,20 @@ impl<'a> World<'a> {
     }
 }
 
-impl State for World<'_> {
+impl State for PatchedState<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
         let real = self.real.account(address)?;
         let code = self.get(Key::Code(address));
-        let wei = self.more(Key::Balance(address));
-        let nonces = self.more(Key::Nonce(address));
+        let wei = self.offset(Key::Balance(address));
+        let nonces = self.offset(Key::Nonce(address));
         if code.is_none() && wei.is_zero() && nonces.is_zero() {
             return Ok(real);
         }
-        let plus = |real: U256, more: I256| {
-            if more.is_negative() {
-                real.saturating_sub(more.unsigned_abs())
+        let plus = |real: U256, offset: I256| {
+            if offset.is_negative() {
+                real.saturating_sub(offset.unsigned_abs())
             } else {
-                real.saturating_add(more.unsigned_abs())
+                real.saturating_add(offset.unsigned_abs())
             }
         };
         let mut account = real.unwrap_or_default();
@@ -351,7 +359,7 @@ impl State for World<'_> {
                 ..
             }) => Ok(word),
             Some(Entry {
-                value: Value::More(own),
+                value: Value::Offset(own),
                 ..
             }) => Ok(self
                 .real

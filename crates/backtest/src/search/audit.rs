@@ -1,6 +1,8 @@
-//! Holding the node's traces against the state: what one replay leaves, the next must find.
+//! Audits the node's traces against the state.
 //!
-//! A difference means that something in between has changed the contract, although the traces show no call there.
+//! If the skipped blocks really never call a contract, each replay finds its storage and balance as
+//! the previous replay left them. The same holds between the ends of the range and the first and
+//! last replay. A mismatch means that the traces have left out a call.
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
@@ -9,21 +11,23 @@ use chaintape_evm::{Executed, Footprint, Location};
 use chaintape_history::{BlockId, History, Need, Read};
 
 const MAX_LOCATIONS: usize = 4096;
-/// So many are read at the ends of the range where each is a call.
+/// The most locations that are read at the ends of the range, if each read is a call to the node.
 const MAX_SINGLE_READS: usize = 32;
-/// A contract's own variables, such as its owner, are in these even if no replay has loaded them.
+/// A contract's first slots are audited even if no replay loads them, since they hold variables
+/// such as its owner.
 const FIRST_SLOTS: u64 = 16;
 
-/// A word before a transaction and after it.
-pub(crate) type Sighting = (Location, [U256; 2]);
+/// A location, with its value before a transaction and after it.
+pub(crate) type ObservedWord = (Location, [U256; 2]);
 
-/// The words of `contracts` that a transaction has loaded or its checks have `read`, and the words `elsewhere`.
-pub(crate) fn sightings(
+/// The words to audit for one transaction: those of `contracts` that it loaded or that its checks
+/// `read`, and those at the locations `elsewhere`.
+pub(crate) fn observed_words(
     tx: &Executed<'_>,
     contracts: &[Address],
     read: Footprint,
     elsewhere: impl Iterator<Item = Location>,
-) -> Vec<Sighting> {
+) -> Vec<ObservedWord> {
     let is_own =
         |at: &Location| matches!(at, Location::Slot(address, _) if contracts.contains(address));
     let mut locations: Vec<_> = read
@@ -47,7 +51,7 @@ pub(crate) fn sightings(
     }
     locations.sort_unstable();
     locations.dedup();
-    let sighting = |at: Location| {
+    let observe = |at: Location| {
         let loaded = at
             .key()
             .address()
@@ -67,18 +71,22 @@ pub(crate) fn sightings(
         };
         Some((at, words))
     };
-    locations.into_iter().filter_map(sighting).collect()
+    locations.into_iter().filter_map(observe).collect()
 }
 
-pub(crate) struct Ledger {
-    /// Each word as the first replay found it and as the last left it. `None` if none has seen it.
+/// The audit of one run.
+pub(crate) struct TraceAudit {
+    /// Each word as the first replay found it and as the last left it. `None` if no replay has seen
+    /// it.
     words: BTreeMap<Location, Option<[U256; 2]>>,
-    /// The contracts of which the state before the range says nothing.
+    /// The contracts that were created or destroyed, so that their state before the range says
+    /// nothing.
     wiped: Vec<Address>,
-    has_a_break: bool,
+    /// Whether a replay has found a word other than the previous replay left it.
+    has_mismatch: bool,
 }
 
-impl Ledger {
+impl TraceAudit {
     pub(crate) fn new(contracts: &[Address]) -> Self {
         let of = |&address: &Address| {
             (0..FIRST_SLOTS)
@@ -92,25 +100,26 @@ impl Ledger {
                 .map(|location| (location, None))
                 .collect(),
             wiped: Vec::new(),
-            has_a_break: false,
+            has_mismatch: false,
         }
     }
 
-    /// Takes the words of the next transaction.
-    pub(crate) fn note(&mut self, sightings: Vec<Sighting>) {
-        for (location, [before, after]) in sightings {
+    /// Records the words of the next transaction.
+    pub(crate) fn note(&mut self, observed_words: Vec<ObservedWord>) {
+        for (location, [before, after]) in observed_words {
             if self.words.len() < MAX_LOCATIONS || self.words.contains_key(&location) {
                 let [_, last] = self
                     .words
                     .entry(location)
                     .or_default()
                     .get_or_insert([before; 2]);
-                self.has_a_break |= std::mem::replace(last, after) != before;
+                self.has_mismatch |= std::mem::replace(last, after) != before;
             }
         }
     }
 
-    /// Forgets a contract that a replay has made or destroyed, which sets all its words at once.
+    /// Forgets a contract that a replay has created or destroyed, which resets all its words at
+    /// once.
     pub(crate) fn forget(&mut self, contract: Address) {
         let known = self.words.len();
         self.words
@@ -119,8 +128,9 @@ impl Ledger {
             .extend((self.words.len() < known).then_some(contract));
     }
 
-    /// Whether the replays explain every change from the state before the range to the state after it.
-    pub(crate) async fn adds_up(self, history: &History, blocks: &RangeInclusive<u64>) -> bool {
+    /// Whether the replays explain every change from the state before the range to the state after
+    /// it.
+    pub(crate) async fn passes(self, history: &History, blocks: &RangeInclusive<u64>) -> bool {
         let is_in_bulk = history
             .source()
             .is_some_and(|source| source.reads_in_bulk());
@@ -128,7 +138,7 @@ impl Ledger {
         words.sort_by_key(|(location, seen)| {
             (matches!(location, Location::Slot(..)), seen.is_none())
         });
-        words.truncate(if self.has_a_break {
+        words.truncate(if self.has_mismatch {
             0
         } else if is_in_bulk {
             usize::MAX
@@ -148,7 +158,7 @@ impl Ledger {
         });
         let values = history.read(&reads.collect::<Vec<_>>()).await;
         let is_explained = |((at, seen), values): (&(Location, Option<[U256; 2]>), &[_])| {
-            // A node that has only part of the state cannot tell.
+            // A node with only part of the state may lack a word, which is no evidence either way.
             let word = |value: &Result<_, _>| value.as_ref().ok().map(|value| at.word_of(value));
             let start = word(&values[0]);
             let end = word(&values[1]);
@@ -167,6 +177,6 @@ impl Ledger {
                 None => start.zip(end).is_none_or(|(start, end)| start == end),
             }
         };
-        !self.has_a_break && words.iter().zip(values.chunks(2)).all(is_explained)
+        !self.has_mismatch && words.iter().zip(values.chunks(2)).all(is_explained)
     }
 }

@@ -1,4 +1,8 @@
-//! Putting one verified transaction to everything that a backtest asks.
+//! Runs a backtest's patch, checks and watches on one verified transaction.
+//!
+//! Transactions are examined on several threads, in any order, and again whenever a run has missed
+//! some state. So `examine` only returns what it finds. What a carried patch or a property must
+//! remember is stored by `settle`.
 
 use std::sync::{
     Arc,
@@ -14,66 +18,78 @@ use chaintape_evm::{CallTree, Executed, Location, Position, Recorder, StateError
 
 use crate::{
     BacktestConfig, Difference, UpgradeError,
-    ledger::{Sighting, sightings},
-    patch::{Changes, Divergence, Effect},
+    patch::{Changes, Effect, StateDiff},
     proxies::{Pointer, pointers, proxy_of},
+    search::{ObservedWord, observed_words},
     suggest::{Sample, Sampler},
 };
 
-/// Past this, the patched history has little to do with the real one.
+/// Once more values than this differ, the patched history has little to do with the real one.
 const MAX_DIFFERING_VALUES: usize = 100_000;
 
-pub(crate) struct Judge {
+/// The [`TxInspector`] of a backtest.
+pub(crate) struct CheckInspector {
     pub(crate) config: BacktestConfig,
     pub(crate) contracts: Vec<Address>,
     pub(crate) checks: Vec<Box<dyn Check>>,
     pub(crate) flows: Flows,
-    pub(crate) census: Option<Arc<HolderTotals>>,
-    /// `None` if checks run only on the transactions of their contracts.
+    /// The totals over holders, if a check sums over them.
+    pub(crate) totals: Option<Arc<HolderTotals>>,
+    /// Tracks the state that the checks read. `None` if they run only on the transactions that call
+    /// their contracts.
     pub(crate) tracker: Option<Tracker>,
-    /// Whether the node's traces are to be held against the state.
-    pub(crate) takes_sightings: bool,
+    /// Whether to collect the words with which the node's traces are audited.
+    pub(crate) audits_traces: bool,
+    /// Set for `suggest`, which samples each transaction instead of checking it.
     pub(crate) sampler: Option<Sampler>,
-    pub(crate) divergence: Divergence,
-    /// Whether a finding has told what the watches count in.
+    /// The differences of the patched history's state from the real one.
+    pub(crate) state_diff: StateDiff,
+    /// Whether a finding has already given the units of the watches.
     pub(crate) has_units: AtomicBool,
 }
 
-/// What one transaction shows.
+/// All that a backtest learns from one transaction.
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct TxObservation {
     position: Position,
-    /// `None` if it concerns none of the contracts, and changes nothing that a check reads.
+    /// The outcome of the checks. `None` if the transaction concerns none of the contracts, and
+    /// changes nothing that a check reads.
     pub(crate) finding: Option<Box<Finding>>,
+    /// The state that the checks read before and after the transaction.
     pub(crate) readings: Option<Result<ReadingsAround, StateError>>,
-    pub(crate) sightings: Vec<Sighting>,
-    /// The contracts that it makes or destroys.
+    pub(crate) observed_words: Vec<ObservedWord>,
+    /// The contracts that the transaction creates or destroys.
     pub(crate) wiped: Vec<Address>,
+    /// The slots with an overridden contract's address that the transaction followed or changed.
     pub(crate) pointers: Vec<Pointer>,
-    /// Each contract with checks whose code it runs, and the proxy for which it does.
+    /// Each checked contract whose code ran, and the proxy that it ran for, if any.
     pub(crate) uses: Vec<(Address, Option<Address>)>,
     changes: Changes,
     memories: Vec<(usize, Memory)>,
-    /// Why no later transaction can be judged.
-    pub(crate) obstacle: Option<String>,
-    /// What it has shown to be wrong with the settings.
+    /// The reason why no later transaction can be checked.
+    pub(crate) stop_reason: Option<String>,
+    /// A mistake in the settings that the transaction has revealed.
     pub(crate) mistake: Option<String>,
 }
 
+/// The outcome of the checks and the patch on one transaction, which becomes its row.
 pub(crate) struct Finding {
-    /// The contracts that it calls.
+    /// The contracts that the transaction calls.
     pub(crate) reached: Vec<Address>,
     pub(crate) verdict: Verdict,
-    /// What each check that was put to it has made of it, after that check's place.
+    /// The result of each check that ran, with the check's index.
     pub(crate) runs: Vec<(usize, Run)>,
-    /// What the check at each of these places is to remember.
+    /// The state that a check carries to later transactions, with the check's index.
     memories: Vec<(usize, Memory)>,
     mistake: Option<String>,
-    /// Whether it only changes what a check reads.
+    /// Whether the transaction calls no contract of the backtest, and only changes what a check
+    /// reads.
     pub(crate) is_indirect: bool,
-    /// Why nothing was checked, if that is the verdict.
+    /// The reason to show if no check was triggered.
     pub(crate) why_skipped: &'static str,
+    /// The value of each watch.
     pub(crate) values: Vec<Option<String>>,
+    /// The token that each watch is an amount of, where that is known.
     pub(crate) units: Vec<Option<Token>>,
     pub(crate) effect: Effect,
     pub(crate) trace: Option<Box<Trace>>,
@@ -82,21 +98,19 @@ pub(crate) struct Finding {
 
 impl Finding {
     fn of(verdict: Verdict, why_skipped: &'static str) -> Self {
-        let (reached, runs, memories, mistake, is_indirect, values, units, effect, trace, sample) =
-            Default::default();
         Self {
-            reached,
+            reached: Vec::new(),
             verdict,
-            runs,
-            memories,
-            mistake,
-            is_indirect,
+            runs: Vec::new(),
+            memories: Vec::new(),
+            mistake: None,
+            is_indirect: false,
             why_skipped,
-            values,
-            units,
-            effect,
-            trace,
-            sample,
+            values: Vec::new(),
+            units: Vec::new(),
+            effect: Effect::default(),
+            trace: None,
+            sample: None,
         }
     }
 
@@ -105,7 +119,8 @@ impl Finding {
     }
 }
 
-impl Judge {
+impl CheckInspector {
+    /// The contracts that a transaction calls, or whose overridden code it runs.
     fn reached(&self, calls: &CallTree) -> impl Iterator<Item = Address> {
         let runs_new_code = |contract| {
             self.config.overrides.addresses().any(|own| own == contract) && calls.runs(contract)
@@ -116,16 +131,19 @@ impl Judge {
             .filter(move |&contract| calls.reaches(contract) || runs_new_code(contract))
     }
 
+    /// Whether a transaction calls a contract, or moves tokens that a trigger is about.
     fn concerns(&self, calls: &CallTree, logs: &[Log]) -> bool {
         self.reached(calls).next().is_some() || self.flows.holders_moved(logs).next().is_some()
     }
 
+    /// Whether a transaction changes the state or emits the events that the check at `place` reads.
     fn is_moved(&self, place: usize, tx: &Executed<'_>, readings: Option<&ReadingsAround>) -> bool {
         readings.is_some_and(|readings| readings.changes(place))
             || (!self.config.calls_only && self.checks[place].is_moved_by(tx))
     }
 
-    /// `tx` is how the transaction goes with the patch, if there is one, and `effect` what that changes.
+    /// Runs the checks and watches that are due. With a patch, `tx` is the patched run, and
+    /// `effect` is how that differs from the real one.
     fn check(
         &self,
         tx: &Executed<'_>,
@@ -135,7 +153,7 @@ impl Judge {
         let config = &self.config;
         let calls = &tx.execution.calls;
         let has_changed = (0..self.checks.len()).any(|place| self.is_moved(place, tx, readings));
-        // One that reverts still pays its fee.
+        // A reverted transaction still pays its fee, so it may change a balance that a check reads.
         let has_succeeded = tx.execution.result.is_success();
         if !has_succeeded && !has_changed {
             return Finding::of(Verdict::NotTriggered, "reverted on chain");
@@ -166,10 +184,11 @@ impl Judge {
             let mut context = CheckContext {
                 traces,
                 is_indirect,
-                census: self.census.as_deref(),
+                census: self.totals.as_deref(),
                 ..CheckContext::new(&self.flows)
             };
-            // A row has the value of every watch.
+            // Every watch runs if anything that is read has changed, so that a row has all of their
+            // values.
             if !is_indirect
                 || (has_changed && check.is_watch())
                 || self.is_moved(place, tx, readings)
@@ -224,6 +243,7 @@ impl Judge {
         finding
     }
 
+    /// Adds the transaction's trace to a finding, if the settings ask for it.
     fn with_trace(&self, mut finding: Finding, tx: &Executed<'_>, is_changed: bool) -> Finding {
         let failures = if let Verdict::Failed { failures, .. } = &finding.verdict {
             &failures[..]
@@ -246,12 +266,13 @@ impl Judge {
         finding
     }
 
-    /// Its readings, and its finding if it has one. It `is_direct` if it concerns a contract as it really went.
-    fn judge(&self, tx: &Executed<'_>, effect: &Effect, is_direct: bool) -> Seen {
+    /// Takes a transaction's readings, and runs the checks if any is due. `is_direct` says whether
+    /// its real run concerned one of the contracts.
+    fn evaluate(&self, tx: &Executed<'_>, effect: &Effect, is_direct: bool) -> TxObservation {
         let readings = self
             .tracker
             .as_ref()
-            .map(|tracker| tracker.around(&self.checks, self.census.as_deref(), tx));
+            .map(|tracker| tracker.around(&self.checks, self.totals.as_deref(), tx));
         let known = readings
             .as_ref()
             .and_then(|readings| readings.as_ref().ok());
@@ -274,41 +295,42 @@ impl Judge {
         let finding = finding
             .filter(|own| !is_void(own))
             .map(|own| Box::new(self.with_trace(own, tx, is_changed)));
-        Seen {
+        TxObservation {
             finding,
             readings,
             memories,
-            ..Seen::default()
+            ..TxObservation::default()
         }
     }
 
-    fn judge_patched(&self, tx: &Executed<'_>, is_direct: bool) -> Seen {
+    /// Runs a transaction with the patch, and evaluates that run.
+    fn evaluate_patched(&self, tx: &Executed<'_>, is_direct: bool) -> TxObservation {
         let overrides = &self.config.overrides;
-        match overrides.apply(&self.divergence, tx, |patched, effect| {
-            self.judge(patched, effect, is_direct)
+        match overrides.apply(&self.state_diff, tx, |patched, effect| {
+            self.evaluate(patched, effect, is_direct)
         }) {
-            Ok((mut effect, seen)) => {
+            Ok((mut effect, observed)) => {
                 let unadmitted = || Finding {
                     is_indirect: !is_direct,
                     ..Finding::of(Verdict::NotTriggered, "reverted on chain")
                 };
                 let finding =
                     (is_direct || effect.breakage.is_some()).then(|| Box::new(unadmitted()));
-                let mut seen = seen.unwrap_or(Seen {
+                let mut observed = observed.unwrap_or(TxObservation {
                     finding,
-                    ..Seen::default()
+                    ..TxObservation::default()
                 });
-                seen.changes = std::mem::take(&mut effect.changes);
-                if let Some(finding) = &mut seen.finding {
+                observed.changes = std::mem::take(&mut effect.changes);
+                if let Some(finding) = &mut observed.finding {
                     finding.effect = effect;
                 }
-                seen
+                observed
             }
-            Err(error) => Seen {
+            Err(error) => TxObservation {
                 finding: Some(Box::new(Finding::failed(format!(
                     "with the new code: {error}"
                 )))),
-                obstacle: overrides
+                stop_reason: overrides
                     .is_carried()
                     .then(|| format!("the patched history cannot go on: {error}")),
                 mistake: matches!(
@@ -316,37 +338,35 @@ impl Judge {
                     UpgradeError::Initializer(..) | UpgradeError::InitializerOfImplementation(..)
                 )
                 .then(|| error.to_string()),
-                ..Seen::default()
+                ..TxObservation::default()
             },
         }
     }
 
-    fn see(&self, tx: &Executed<'_>) -> Seen {
+    fn observe(&self, tx: &Executed<'_>) -> TxObservation {
         let calls = &tx.execution.calls;
         let overrides = &self.config.overrides;
         let is_direct = self.concerns(calls, tx.execution.logs());
-        let mut seen = if overrides.is_empty() {
-            self.judge(tx, &Effect::default(), is_direct)
+        let mut observed = if overrides.is_empty() {
+            self.evaluate(tx, &Effect::default(), is_direct)
         } else {
-            self.judge_patched(tx, is_direct)
+            self.evaluate_patched(tx, is_direct)
         };
         if let Some(token) = self.flows.contradicted_by(tx) {
             let reason = format!(
                 "the node's eth_getLogs disagrees with the receipt about the transfers of {token:#x}"
             );
-            seen.finding = Some(Box::new(Finding::failed(reason)));
+            observed.finding = Some(Box::new(Finding::failed(reason)));
         }
-        if let Some(finding) = &mut seen.finding {
-            (finding.reached, seen.mistake) = (
-                self.reached(calls).collect(),
-                seen.mistake.or(finding.mistake.take()),
-            );
+        if let Some(finding) = &mut observed.finding {
+            finding.reached = self.reached(calls).collect();
+            observed.mistake = observed.mistake.or(finding.mistake.take());
         }
         let checked = self
             .contracts
             .iter()
             .filter(|&&contract| self.checks.iter().any(|check| check.is_about(contract)));
-        Seen {
+        TxObservation {
             position: tx.position(),
             pointers: overrides
                 .addresses()
@@ -356,13 +376,13 @@ impl Judge {
                 .filter(|&&contract| calls.runs(contract))
                 .map(|&contract| (contract, proxy_of(calls, contract)))
                 .collect(),
-            ..seen
+            ..observed
         }
     }
 }
 
-impl TxInspector for Judge {
-    type Finding = Seen;
+impl TxInspector for CheckInspector {
+    type Finding = TxObservation;
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {
         let is_needed = self.checks.iter().any(|check| check.needs_journal())
@@ -370,20 +390,21 @@ impl TxInspector for Judge {
         self.config.overrides.is_carried() || (is_needed && self.concerns(calls, logs))
     }
 
-    fn rests_on_state(seen: &Seen) -> bool {
-        seen.finding.is_some()
-            || seen.readings.is_some()
-            || !seen.changes.is_empty()
-            || !seen.memories.is_empty()
+    fn rests_on_state(observed: &TxObservation) -> bool {
+        observed.finding.is_some()
+            || observed.readings.is_some()
+            || !observed.changes.is_empty()
+            || !observed.memories.is_empty()
     }
 
     fn is_ordered(&self) -> bool {
         self.config.is_ordered()
     }
 
-    fn settle(&self, seen: &mut Seen) {
+    fn settle(&self, observed: &mut TxObservation) {
         self.has_units.fetch_or(
-            seen.finding
+            observed
+                .finding
                 .as_ref()
                 .is_some_and(|finding| !finding.units.is_empty()),
             Ordering::Relaxed,
@@ -392,18 +413,18 @@ impl TxInspector for Judge {
             return;
         }
         if self
-            .divergence
-            .settle(seen.position, std::mem::take(&mut seen.changes))
+            .state_diff
+            .settle(observed.position, std::mem::take(&mut observed.changes))
             > MAX_DIFFERING_VALUES
         {
-            seen.obstacle = Some(format!(
+            observed.stop_reason = Some(format!(
                 "with the patch, more than {MAX_DIFFERING_VALUES} values differ; end the range before this, or give --isolated"
             ));
         }
-        let mut memories = std::mem::take(&mut seen.memories);
+        let mut memories = std::mem::take(&mut observed.memories);
         for (place, check) in self.checks.iter().enumerate() {
             check.settle(
-                seen.position,
+                observed.position,
                 memories
                     .extract_if(.., |(own, _)| *own == place)
                     .next()
@@ -412,16 +433,16 @@ impl TxInspector for Judge {
         }
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> Seen {
-        if !self.takes_sightings {
-            return self.see(tx);
+    fn examine(&self, tx: &Executed<'_>) -> TxObservation {
+        if !self.audits_traces {
+            return self.observe(tx);
         }
         let recorder = Recorder::new(tx.before);
-        let seen = self.see(&Executed {
+        let observed = self.observe(&Executed {
             before: &recorder,
             ..*tx
         });
-        let read = seen
+        let read = observed
             .readings
             .iter()
             .flatten()
@@ -429,17 +450,17 @@ impl TxInspector for Judge {
         let code = read
             .filter(|(at, hash)| matches!(at, Location::Code(_)) && !hash.is_zero())
             .map(|(at, _)| *at);
-        let elsewhere = code.chain(seen.pointers.iter().map(Pointer::location));
+        let elsewhere = code.chain(observed.pointers.iter().map(Pointer::location));
         let wiped = tx
             .execution
             .changes
             .iter()
             .filter(|(_, account)| account.is_created() || account.is_selfdestructed());
-        let sightings = sightings(tx, &self.contracts, recorder.finish().0, elsewhere);
-        Seen {
-            sightings,
+        let observed_words = observed_words(tx, &self.contracts, recorder.finish().0, elsewhere);
+        TxObservation {
+            observed_words,
             wiped: wiped.map(|(&address, _)| address).collect(),
-            ..seen
+            ..observed
         }
     }
 }

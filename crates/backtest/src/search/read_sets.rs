@@ -1,4 +1,4 @@
-//! What the checks read at the start and the end of each replayed block.
+//! The state keys that the checks read at the start and at the end of each replayed block.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,26 +12,29 @@ use chaintape_history::StateKey;
 
 type Keys = BTreeSet<StateKey>;
 
-pub(crate) struct Trail {
-    /// The contracts whose calls the search finds anyway.
+/// The keys that the checks read, as far as the replays have shown them.
+pub(crate) struct ReadSets {
+    /// The contracts whose calls the trace search finds anyway.
     contracts: Vec<Address>,
+    /// For each replayed block, the keys read before its first transaction and after its last.
     points: BTreeMap<u64, [Arc<Keys>; 2]>,
-    /// The latest readings with their keys, which the next are likely to share.
+    /// The latest readings and their keys, kept because the next transaction is likely to share
+    /// them.
     latest: (Option<Arc<Readings>>, Arc<Keys>),
+    /// Whether any key belongs to an account outside `contracts`.
     reads_elsewhere: bool,
-    /// The blocks in which the state for the readings could not be had.
+    /// The blocks in which the state that the checks read could not be fetched.
     undecided: BTreeMap<u64, StateError>,
 }
 
-impl Trail {
+impl ReadSets {
     pub(crate) fn new(contracts: Vec<Address>) -> Self {
-        let (points, latest, undecided) = Default::default();
         Self {
             contracts,
-            points,
-            latest,
+            points: BTreeMap::new(),
+            latest: Default::default(),
             reads_elsewhere: false,
-            undecided,
+            undecided: BTreeMap::new(),
         }
     }
 
@@ -42,7 +45,7 @@ impl Trail {
             .as_ref()
             .is_none_or(|latest| !Arc::ptr_eq(latest, &readings))
         {
-            // Code is not looked for in every block, unless it is yet to be deployed.
+            // Code rarely changes, so it is tracked only while it is yet to be deployed.
             let may_change = readings
                 .footprint()
                 .filter(|(at, word)| !matches!(at, Location::Code(_)) || word.is_zero());
@@ -67,7 +70,7 @@ impl Trail {
         self.latest.1.clone()
     }
 
-    /// Takes the readings around the next transaction of a block.
+    /// Records what the checks read before and after the next transaction of a block.
     pub(crate) fn note(&mut self, block: u64, readings: Result<ReadingsAround, StateError>) {
         match readings {
             Ok(ReadingsAround { before, after, .. }) => {
@@ -94,7 +97,7 @@ impl Trail {
         !self.is_empty() && !self.reads_elsewhere
     }
 
-    /// Those of a range's first and last block that no readings were taken at, or beyond.
+    /// The ends of a range that have no readings at or beyond them.
     pub(crate) fn unknown_ends(&self, first: u64, last: u64) -> BTreeSet<u64> {
         let first = self.points.range(..first).next().is_none().then_some(first);
         first
@@ -103,7 +106,8 @@ impl Trail {
             .collect()
     }
 
-    /// The keys that are read just before these blocks, and just after. One side stands for both if the other is unknown.
+    /// The keys that are read just before this range, and just after it. If one side is unknown,
+    /// the other stands for both.
     pub(crate) fn around(&self, first: u64, last: u64) -> [&Keys; 2] {
         let start = self
             .points
@@ -118,7 +122,8 @@ impl Trail {
         [start.or(end), end.or(start)].map(|keys| keys.unwrap_or(&self.latest.1))
     }
 
-    /// The blocks in which a transaction may have changed what the checks read, without their running on it.
+    /// A gap for each block whose readings failed, since it may have changed what a check reads
+    /// without the check being run.
     pub(crate) fn gaps(&self) -> Vec<Gap> {
         let gap = |(&block, error): (&u64, &StateError)| {
             Gap::new(

@@ -1,4 +1,5 @@
-//! The state that the terms of a census have read, carried from one transaction to the next.
+//! A cache of the state that the sums over holders read, kept current from one transaction to the
+//! next.
 
 use std::cell::RefCell;
 
@@ -13,15 +14,18 @@ use chaintape_history::{BlockId, History, HistoryError, Need, Read, StateKey, St
 
 const READS_AT_ONCE: usize = 10_000;
 
-/// Only the code of its accounts is kept up to date. A term that reads their ether is not counted from here.
+/// The accounts and slots that the terms of the sums have read.
+///
+/// Of an account, only the code is kept current. A term that reads ether balances is not counted
+/// through this cache.
 #[derive(Default)]
-pub(crate) struct Mirror {
+pub(crate) struct StateCache {
     accounts: AddressMap<Option<AccountInfo>>,
     slots: AddressMap<U256Map<U256>>,
 }
 
-impl Mirror {
-    /// Runs `work` on the state that `changes` have made of the fork's, and keeps what it reads.
+impl StateCache {
+    /// Runs `work` on the fork's state with `changes` applied, and caches what it reads.
     pub(crate) fn run(
         &mut self,
         fork: &Fork,
@@ -29,8 +33,8 @@ impl Mirror {
         work: &mut dyn FnMut(&dyn State),
     ) -> Result<(), StateError> {
         let read = fork.run(|past| {
-            let reading = Reading {
-                mirror: self,
+            let reading = CachingState {
+                cache: self,
                 below: &changes.over(past),
                 read: RefCell::default(),
             };
@@ -44,7 +48,8 @@ impl Mirror {
         Ok(())
     }
 
-    /// Takes a transaction's changes. Returns a slot that it found with another value than the mirror has.
+    /// Applies a transaction's changes. Returns a slot whose value before the transaction was not
+    /// the cached one, which means that a change has been missed.
     pub(crate) fn apply(
         &mut self,
         slots: &[StorageChange],
@@ -69,7 +74,7 @@ impl Mirror {
             .map(|change| StateKey::Slot(change.address, change.slot))
     }
 
-    /// A slot that the node has otherwise after this block.
+    /// The first cached slot for which the node has another value after this block.
     pub(crate) async fn difference(
         &self,
         history: &History,
@@ -101,15 +106,16 @@ impl Mirror {
     }
 }
 
-struct Reading<'a> {
-    mirror: &'a Mirror,
+/// A state that answers from the cache where it can, and notes what it had to read below.
+struct CachingState<'a> {
+    cache: &'a StateCache,
     below: &'a dyn State,
-    read: RefCell<Mirror>,
+    read: RefCell<StateCache>,
 }
 
-impl State for Reading<'_> {
+impl State for CachingState<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        if let Some(known) = self.mirror.accounts.get(&address) {
+        if let Some(known) = self.cache.accounts.get(&address) {
             return Ok(known.clone());
         }
         self.below.account(address).inspect(|account| {
@@ -128,7 +134,7 @@ impl State for Reading<'_> {
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
         if let Some(known) = self
-            .mirror
+            .cache
             .slots
             .get(&address)
             .and_then(|slots| slots.get(&slot))

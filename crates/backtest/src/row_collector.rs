@@ -1,4 +1,4 @@
-//! From replayed blocks to the rows of a report.
+//! Collects the replayed blocks of a backtest into the rows and totals of its report.
 
 use std::collections::BTreeMap;
 
@@ -10,35 +10,37 @@ use chaintape_history::Transfer;
 
 use crate::{
     BacktestConfig, BacktestReport, PartialReport, Row,
+    check_inspector::{CheckInspector, Finding, TxObservation},
+    driver::{Collector, why_unreached},
     episodes::Episodes,
-    judge::{Finding, Judge, Seen},
-    ledger::Ledger,
-    partial::Unsettled,
+    partial::JoinState,
     proxies::Proxies,
-    replay::why_unreached,
+    search::{ReadSets, TraceAudit},
     suggest::Sample,
-    trail::Trail,
-    walk::Collector,
 };
 
-/// Called with each row as soon as it is known.
+/// A callback that is given each row as soon as it is known.
 pub type OnRow<'a> = &'a (dyn Fn(&Row) + Sync);
 
 const MAX_CALLS_OF_FINDINGS: usize = 200_000;
 const MAX_BYTES_OF_FINDINGS: usize = 200 << 20;
 
-pub(crate) struct Rows<'a> {
-    /// The calls and bytes that traces may still take, unless every trace is wanted.
-    room: Option<(usize, usize)>,
+/// The [`Collector`] of a backtest.
+pub(crate) struct RowCollector<'a> {
+    /// The numbers of calls and of bytes that traces may still take up. `None` if every trace is
+    /// kept.
+    trace_budget: Option<(usize, usize)>,
     on_row: OnRow<'a>,
     contracts: Vec<Address>,
+    /// The one transaction to report on, if the span is a transaction.
     only: Option<B256>,
-    /// Each with whether it failed each of the `names`.
+    /// The rows, each with whether it failed each of `names` (`None` where that did not run).
     pub(crate) rows: Vec<(Row, Vec<Option<bool>>)>,
-    /// What is counted apart, and the place among those at which each check's begin.
+    /// The name of each check, or of each of its functions where those are counted separately.
     names: Vec<String>,
+    /// For each check, the index of its first entry in `names`.
     starts: Vec<usize>,
-    /// As they look in the order in which the rows come.
+    /// Provisional episodes, in the order in which rows arrive, which may not be chain order.
     episodes: Episodes,
     never_called: Vec<Address>,
     /// The hash of each overridden contract's new code, as it first ran.
@@ -46,23 +48,24 @@ pub(crate) struct Rows<'a> {
     /// The counts of each check, and then of each override.
     runs: Vec<Runs>,
     overridden: Vec<Address>,
-    /// The transactions in which any new code ran.
+    /// The number of transactions in which any new code ran.
     patched: u64,
-    /// For each check, what has kept it or a part of it from running on every one of its transactions.
+    /// For each check, the reasons that kept it, or a part of it, from running on every one of its
+    /// transactions.
     refusals: Vec<Option<Vec<String>>>,
     pub(crate) samples: Vec<Sample>,
     units: Vec<Option<Token>>,
-    obstacle: Option<String>,
+    stop_reason: Option<String>,
     pub(crate) mistake: Option<String>,
     pub(crate) proxies: Proxies,
-    pub(crate) trail: Option<Trail>,
-    pub(crate) ledger: Option<Ledger>,
+    pub(crate) read_sets: Option<ReadSets>,
+    pub(crate) audit: Option<TraceAudit>,
 }
 
-impl<'a> Rows<'a> {
-    pub(crate) fn new(judge: &Judge, on_row: OnRow<'a>) -> Self {
-        let config = &judge.config;
-        let overridden = Vec::from_iter(judge.config.overrides.addresses());
+impl<'a> RowCollector<'a> {
+    pub(crate) fn new(inspector: &CheckInspector, on_row: OnRow<'a>) -> Self {
+        let config = &inspector.config;
+        let overridden = Vec::from_iter(inspector.config.overrides.addresses());
         let overrides = overridden
             .iter()
             .map(|address| Runs::new(CheckKind::Override, format!("{address:#x}"), Vec::new()));
@@ -71,10 +74,11 @@ impl<'a> Rows<'a> {
         } else {
             None
         };
-        let room = (!config.trace).then_some((MAX_CALLS_OF_FINDINGS, MAX_BYTES_OF_FINDINGS));
+        let trace_budget =
+            (!config.trace).then_some((MAX_CALLS_OF_FINDINGS, MAX_BYTES_OF_FINDINGS));
         let mut names = Vec::new();
         let mut starts = Vec::new();
-        for check in &judge.checks {
+        for check in &inspector.checks {
             starts.push(names.len());
             names.extend(check.runs().names());
         }
@@ -82,14 +86,14 @@ impl<'a> Rows<'a> {
             episodes: Episodes::new(&names),
             names,
             starts,
-            room,
+            trace_budget,
             on_row,
             contracts: config.contracts(),
             only,
             rows: Vec::new(),
             never_called: config.contracts(),
             tried: BTreeMap::new(),
-            runs: judge
+            runs: inspector
                 .checks
                 .iter()
                 .map(|check| check.runs())
@@ -97,21 +101,23 @@ impl<'a> Rows<'a> {
                 .collect(),
             overridden,
             patched: 0,
-            refusals: vec![None; judge.checks.len()],
+            refusals: vec![None; inspector.checks.len()],
             samples: Vec::new(),
             units: Vec::new(),
-            obstacle: None,
+            stop_reason: None,
             mistake: None,
             proxies: Proxies::default(),
-            trail: judge
+            read_sets: inspector
                 .tracker
                 .is_some()
-                .then(|| Trail::new(config.contracts())),
-            ledger: judge.takes_sightings.then(|| Ledger::new(&judge.contracts)),
+                .then(|| ReadSets::new(config.contracts())),
+            audit: inspector
+                .audits_traces
+                .then(|| TraceAudit::new(&inspector.contracts)),
         }
     }
 
-    /// The result, with the rows in chain order.
+    /// Sorts the rows into chain order, and builds the result with its final episodes.
     pub(crate) fn finish(mut self, config: &BacktestConfig, coverage: Coverage) -> PartialReport {
         self.rows.sort_by_key(|(row, _)| (row.block, row.index));
         let mut episodes = Episodes::new(&self.names);
@@ -127,19 +133,22 @@ impl<'a> Rows<'a> {
             checks: self.runs,
             episodes: episodes.list,
             upgrades: self.proxies.upgrades(),
-            reads_elsewhere: self.trail.is_some_and(|trail| trail.reads_elsewhere()),
+            reads_elsewhere: self
+                .read_sets
+                .is_some_and(|read_sets| read_sets.reads_elsewhere()),
             patched_transactions: report.patched_transactions.and(Some(self.patched)),
             ..report
         };
         PartialReport {
             report,
-            unsettled: Unsettled {
+            join_state: JoinState {
                 refusals: self.refusals,
                 first_passes: episodes.first_passes,
             },
         }
     }
 
+    /// Whether a finding failed each of `names`.
     fn verdicts_of(&self, finding: &Finding) -> Vec<Option<bool>> {
         let mut verdicts = vec![None; self.names.len()];
         for (place, run) in &finding.runs {
@@ -151,27 +160,30 @@ impl<'a> Rows<'a> {
         verdicts
     }
 
-    /// Takes what a transaction shows of the contracts, and returns its finding.
-    fn note(&mut self, seen: Seen, block: u64, hash: B256) -> Option<Box<Finding>> {
-        self.trail
+    /// Adds one transaction's observation to the totals, and returns its finding.
+    fn note(&mut self, observed: TxObservation, block: u64, hash: B256) -> Option<Box<Finding>> {
+        self.read_sets
             .iter_mut()
-            .zip(seen.readings)
-            .for_each(|(trail, readings)| trail.note(block, readings));
-        if let Some(ledger) = &mut self.ledger {
-            seen.wiped
+            .zip(observed.readings)
+            .for_each(|(read_sets, readings)| read_sets.note(block, readings));
+        if let Some(audit) = &mut self.audit {
+            observed
+                .wiped
                 .into_iter()
-                .for_each(|contract| ledger.forget(contract));
-            ledger.note(seen.sightings);
+                .for_each(|contract| audit.forget(contract));
+            audit.note(observed.observed_words);
         }
-        seen.pointers
+        observed
+            .pointers
             .iter()
             .for_each(|pointer| self.proxies.note_pointer(pointer, block, hash));
-        seen.uses
+        observed
+            .uses
             .into_iter()
             .for_each(|(contract, proxy)| self.proxies.note_use(contract, proxy));
-        self.obstacle = seen.obstacle.or(seen.mistake.clone());
-        self.mistake = self.mistake.take().or(seen.mistake);
-        let mut finding = seen.finding?;
+        self.stop_reason = observed.stop_reason.or(observed.mistake.clone());
+        self.mistake = self.mistake.take().or(observed.mistake);
+        let mut finding = observed.finding?;
         if self.units.is_empty() {
             self.units = std::mem::take(&mut finding.units);
         }
@@ -212,8 +224,9 @@ impl<'a> Rows<'a> {
         Some(finding)
     }
 
-    fn has_room_for(&mut self, row: &Row) -> bool {
-        let (Some((calls, bytes)), Some(trace)) = (self.room, &row.trace) else {
+    /// Charges a row's trace to the budget. Returns false if the trace must be dropped.
+    fn fits_trace_budget(&mut self, row: &Row) -> bool {
+        let (Some((calls, bytes)), Some(trace)) = (self.trace_budget, &row.trace) else {
             return true;
         };
         let frames = trace.calls.frames();
@@ -225,12 +238,13 @@ impl<'a> Rows<'a> {
             .checked_sub(frames.len())
             .zip(bytes.checked_sub(size))
             .filter(|_| row.is_finding());
-        self.room = left.or(self.room);
+        self.trace_budget = left.or(self.trace_budget);
         left.is_some()
     }
 }
 
-fn judged(
+/// Fills in a row's outcome and details from its finding.
+fn with_verdict(
     row: Row,
     Finding {
         verdict,
@@ -242,15 +256,12 @@ fn judged(
         ..
     }: Finding,
 ) -> Row {
-    let differences = effect.differences;
-    let broken = effect.breakage;
-    let is_knock_on = effect.is_knock_on;
     let row = Row {
         is_indirect,
         values,
-        differences,
-        broken,
-        is_knock_on,
+        differences: effect.differences,
+        broken: effect.breakage,
+        is_knock_on: effect.is_knock_on,
         suspicion: effect.suspicion,
         trace,
         ..row
@@ -293,14 +304,14 @@ fn judged(
     }
 }
 
-impl Collector for Rows<'_> {
-    type TxInspector = Judge;
+impl Collector for RowCollector<'_> {
+    type TxInspector = CheckInspector;
 
-    fn obstacle(&self) -> Option<String> {
-        self.obstacle.clone()
+    fn stop_reason(&self) -> Option<String> {
+        self.stop_reason.clone()
     }
 
-    fn collect(&mut self, replay: BlockReplay<Seen>) -> Vec<(Address, B256)> {
+    fn collect(&mut self, replay: BlockReplay<TxObservation>) -> Vec<(Address, B256)> {
         let unreached = why_unreached(&replay.transactions);
         let block = replay.block.header.number;
         let mut found = Vec::new();
@@ -311,10 +322,11 @@ impl Collector for Rows<'_> {
             .zip(replay.transactions)
             .enumerate()
         {
-            if self.only.is_some_and(|only| only != tx.hash) || self.obstacle.is_some() {
+            if self.only.is_some_and(|only| only != tx.hash) || self.stop_reason.is_some() {
                 continue;
             }
-            // Without a verified replay, these are the signs that it concerns a contract.
+            // Without a verified replay, only the recipient and the logs can show that a
+            // transaction concerns a contract.
             let is_involved = |rows: &Self| {
                 let parties = receipt
                     .logs
@@ -329,30 +341,11 @@ impl Collector for Rows<'_> {
                     .chain(tx.to);
                 rows.only.is_some() || named.any(|address| rows.contracts.contains(&address))
             };
-            let (failures, errors, values, differences, trace) = Default::default();
-            let row = Row {
-                hash: tx.hash,
-                block,
-                index,
-                timestamp: replay.block.header.timestamp,
-                broken: None,
-                is_knock_on: false,
-                suspicion: None,
-                from: tx.from,
-                starts_episode: false,
-                outcome: Outcome::Error,
-                reason: None,
-                is_indirect: false,
-                failures,
-                errors,
-                values,
-                differences,
-                trace,
-            };
+            let row = Row::new(&replay.block, index);
             let mut verdicts = Vec::new();
             let row = match replayed {
-                Replayed::Verified(Some(seen)) => {
-                    let Some(finding) = self.note(seen, block, tx.hash) else {
+                Replayed::Verified(Some(observed)) => {
+                    let Some(finding) = self.note(observed, block, tx.hash) else {
                         continue;
                     };
                     found.extend(finding.reached.iter().map(|&contract| (contract, tx.hash)));
@@ -363,7 +356,7 @@ impl Collector for Rows<'_> {
                     }) {
                         None => {
                             verdicts = self.verdicts_of(&finding);
-                            judged(row, *finding)
+                            with_verdict(row, *finding)
                         }
                         Some((contract, _)) => {
                             let reason = format!(
@@ -408,13 +401,17 @@ impl Collector for Rows<'_> {
                 }
                 _ => continue,
             };
-            let mut row = if self.has_room_for(&row) {
+            let mut row = if self.fits_trace_budget(&row) {
                 row
             } else {
                 Row { trace: None, ..row }
             };
-            // Where other contracts matter, a later pass may find an earlier failure.
-            let is_in_order = !self.trail.as_ref().is_some_and(Trail::reads_elsewhere);
+            // If the checks read other contracts, a later pass may find an earlier failure, so the
+            // start of an episode is not known yet.
+            let is_in_order = !self
+                .read_sets
+                .as_ref()
+                .is_some_and(ReadSets::reads_elsewhere);
             row.starts_episode = self.episodes.note(&row, &verdicts) && is_in_order;
             (self.on_row)(&row);
             self.rows.push((row, verdicts));

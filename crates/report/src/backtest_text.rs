@@ -1,40 +1,43 @@
-//! What a backtest's report says, in the same words in a terminal, a page and a summary.
+//! The text of a backtest's report, which the terminal, the HTML page and the Markdown summary
+//! share.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
 use chaintape_backtest::{
     BacktestReport, Conclusion, Coverage, Difference, Outcome, Recognised, Row, Suspicion,
 };
 use chaintape_checks::{CheckKind, Count, Failure, Runs, Standard, TraceText};
 use chaintape_core::text::{count, printable};
+use serde::Serialize;
 
-/// What a reader of a failure can run next.
-#[derive(Debug, Clone, Default, serde::Serialize)]
+/// The commands that a reader can run next on a failed transaction.
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Commands {
-    /// This checks the transaction again, and shows what it did.
+    /// The command that checks the transaction again, and shows its trace.
     pub rerun: String,
-    /// This keeps it as a Foundry test.
+    /// The command that keeps the transaction as a Foundry test.
     pub repro: String,
 }
 
-/// A backtest that has run. Texts that come from it may hold anything.
+/// A finished backtest, ready to be rendered. The text that its methods return is untrusted, so
+/// escape it for its destination.
 #[derive(Clone, Copy)]
 pub struct Backtest<'a> {
-    /// What was found.
+    /// The backtest's result.
     pub report: &'a BacktestReport,
-    /// The calls and the changes of one transaction, if they were kept.
+    /// Gives the decoded calls and state changes of one transaction, if they were kept.
     pub evidence: &'a dyn Fn(&Row) -> Option<TraceText>,
-    /// The commands for one transaction.
+    /// Gives the commands for one transaction.
     pub commands: &'a dyn Fn(&Row) -> Commands,
 }
 
-impl std::fmt::Debug for Backtest<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Backtest<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.title())
     }
 }
 
-/// Such as `blocks 5 to 9 of chain 1 (Cancun)`.
+/// Describes the blocks of a run, as in `blocks 5 to 9 of chain 1 (Cancun)`.
 pub fn describe_coverage(coverage: &Coverage) -> String {
     let mut text = match coverage.from_block.zip(coverage.to_block) {
         Some((first, last)) if first == last => format!("block {first}"),
@@ -56,7 +59,8 @@ pub fn describe_coverage(coverage: &Coverage) -> String {
     }
 }
 
-/// What the replayed blocks have proven of themselves, in a sentence. `None` if no block was replayed.
+/// Says which hashes and roots of the replayed blocks were verified. `None` if no block was
+/// replayed.
 pub fn describe_proof(coverage: &Coverage) -> Option<String> {
     let proven = coverage.proven?;
     let parts = [
@@ -83,7 +87,8 @@ pub fn describe_proof(coverage: &Coverage) -> Option<String> {
     )
 }
 
-/// Why a transaction did not pass, with the values behind that, and what new code changes in it.
+/// The lines that explain a row: why it did not pass, the values behind that, and what a patch
+/// changes in it.
 pub fn explain_row(row: &Row) -> Vec<String> {
     let mut lines = Vec::from_iter(
         row.reason
@@ -116,7 +121,7 @@ pub fn explain_row(row: &Row) -> Vec<String> {
     lines
 }
 
-/// Such as `0x…, Wrapped Ether (WETH, 18 decimals): an ERC-20 token`.
+/// Describes a contract, as in `0x…, Wrapped Ether (WETH, 18 decimals): an ERC-20 token`.
 fn describe_contract(contract: &Recognised) -> String {
     let details = contract
         .symbol
@@ -159,7 +164,7 @@ fn describe_contract(contract: &Recognised) -> String {
     )
 }
 
-/// How often each check and function ran, in lines. `quote` gets each name.
+/// A line for each check and function, with how often it ran and failed. `quote` formats each name.
 pub fn describe_runs(checks: &[Runs], quote: &dyn Fn(&str) -> String) -> Vec<String> {
     let times = |Count { ran, failed, .. }: &Count| match failed {
         0 => format!("ran on {ran}"),
@@ -180,7 +185,7 @@ pub fn describe_runs(checks: &[Runs], quote: &dyn Fn(&str) -> String) -> Vec<Str
 }
 
 impl Backtest<'_> {
-    /// The contracts and the blocks.
+    /// The report's title, which names the contracts and the blocks.
     pub fn title(&self) -> String {
         let others = match self.report.other_targets.len() {
             0 => String::new(),
@@ -219,7 +224,8 @@ impl Backtest<'_> {
         .collect()
     }
 
-    /// What was recognised, sampled, not searched, never called, or upgraded away, each after a label.
+    /// A label and a sentence for each caveat: recognised contracts, sampling, gaps, contracts that
+    /// were never called, and upgrades that replaced the patch.
     pub fn caveats(&self) -> Vec<(&'static str, String)> {
         let report = self.report;
         let uncalled = report
@@ -259,7 +265,8 @@ impl Backtest<'_> {
             .collect()
     }
 
-    /// A sentence for each of the first episodes of each check and for its open one, with the check's name as `quote` gives it.
+    /// A sentence for each check's first `most_of_a_check` episodes, and for its open one. `quote`
+    /// formats the check's name.
     pub fn episodes(&self, most_of_a_check: usize, quote: &dyn Fn(&str) -> String) -> Vec<String> {
         let mut lines = Vec::new();
         let mut counts = HashMap::<&str, usize>::new();
@@ -284,12 +291,12 @@ impl Backtest<'_> {
         lines
     }
 
-    /// What the run comes to, in a sentence or two.
+    /// The overall result, in a sentence or two.
     pub fn verdict(&self) -> String {
         self.verdict_with(&|name| format!("`{}`", printable(name)))
     }
 
-    /// The same, with each name of a check as `quote` gives it.
+    /// The verdict, with each check's name formatted by `quote`.
     pub(crate) fn verdict_with(&self, quote: &dyn Fn(&str) -> String) -> String {
         let report = self.report;
         let counters = self.report.counters;
@@ -331,7 +338,8 @@ impl Backtest<'_> {
         sentences.join(" ")
     }
 
-    /// A run that only watches has passed nothing.
+    /// The heading and its CSS class. A run with only watches has checked nothing, so it is not
+    /// called passed.
     pub(crate) fn heading(&self) -> (&'static str, &'static str) {
         match self.report.conclusion() {
             Conclusion::Holds
@@ -343,7 +351,7 @@ impl Backtest<'_> {
             {
                 ("Only watched", "skipped")
             }
-            conclusion => crate::verdict::heading(conclusion),
+            conclusion => crate::suite_text::heading(conclusion),
         }
     }
 

@@ -1,27 +1,27 @@
-//! Finding out what the contracts of a range are, from the state at its end.
+//! Identifies the contracts of a backtest (code, proxy, token standard) from the state at the ends
+//! of its range.
 
-use std::{collections::HashMap, ops::RangeInclusive, sync::Arc};
+mod state_view;
 
-use alloy_primitives::{Address, B256, U256};
+use std::{ops::RangeInclusive, sync::Arc};
+
+use alloy_primitives::Address;
 use chaintape_checks::{Deployment, ProxyKind, Standard};
 use chaintape_contracts::Bytecode;
 use chaintape_core::Span;
-use chaintape_evm::{
-    ChainProfile, Fork, ReplayOptions, Replayer, Rules, State, StateError, revm::state::AccountInfo,
-};
-use chaintape_history::{BlockId, History, HistoryError, Missing, StateKey};
+use chaintape_evm::{ChainProfile, ReplayOptions, Replayer, StateError};
+use chaintape_history::{BlockId, History, HistoryError, Missing};
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
 
-/// A node that has only what its blocks read lacks a few values of any contract.
-const MAX_ABSENT_VALUES: usize = 200;
+pub use self::state_view::StateView;
 
-/// Why a contract could not be looked at.
+/// The reason why a contract could not be inspected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
 pub struct InspectError {
-    /// Whether a cassette lacks it, as opposed to a node.
+    /// Whether the cause is a cassette miss, and not a failure of the node.
     pub is_miss: bool,
+    /// Whether the node answered that it does not have the state.
     is_absent: bool,
     reason: String,
 }
@@ -49,17 +49,17 @@ impl From<HistoryError> for InspectError {
 /// A contract as the chain shows it.
 #[derive(Debug, Clone)]
 pub struct Inspected {
-    /// Its code and its names.
+    /// The contract's code, proxy, name and token standard.
     pub deployment: Deployment,
-    /// What that code tells.
+    /// The analysis of its bytecode.
     pub code: Bytecode,
-    /// The state that it was seen in.
+    /// The state in which it was inspected.
     pub viewpoint: StateView,
     /// The same contract at the start of the range, if it ran other code there.
     pub earlier: Option<Box<Self>>,
 }
 
-/// What a report says of a contract that has got the standard checks.
+/// The description, in a report, of a contract that was considered for the standard checks.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Recognised {
@@ -68,14 +68,15 @@ pub struct Recognised {
     pub symbol: Option<String>,
     pub decimals: Option<u8>,
     pub proxy: Option<ProxyKind>,
-    /// Whose code runs for it, if it is a proxy.
+    /// The contracts whose code runs for it, if it is a proxy.
     pub implementations: Vec<Address>,
-    /// The names of the standard files that fit it.
+    /// The names of the standard sets of checks that fit it.
     pub standards: Vec<String>,
 }
 
 impl Inspected {
-    /// The standard checks that fit it at either end, so that a takeover does not remove those that would catch it.
+    /// The standard checks that fit the contract at either end of the range. Both ends count, so
+    /// that a hostile upgrade cannot remove the checks that would catch it.
     pub fn standards(&self) -> Vec<&'static Standard> {
         let mut all = self
             .earlier
@@ -100,7 +101,7 @@ impl Inspected {
             .collect()
     }
 
-    /// What to say of it.
+    /// The contract's description for a report.
     pub fn recognised(&self) -> Recognised {
         let Deployment {
             codes,
@@ -128,163 +129,7 @@ impl Inspected {
     }
 }
 
-/// The state at one block's start or end, as seen for one contract.
-#[derive(Debug, Clone)]
-pub struct StateView {
-    history: History,
-    contract: Address,
-    rules: Arc<Rules>,
-    after: BlockId,
-}
-
-/// A state that no longer asks for what the node does not have.
-struct Sparse<'a> {
-    state: &'a dyn State,
-    absent: &'a HashMap<StateKey, StateError>,
-    /// Whether that counts as empty. This may decide which checks run, but never a verdict or a name.
-    is_lenient: bool,
-}
-
-impl Sparse<'_> {
-    fn read<T: Default>(
-        &self,
-        key: StateKey,
-        read: impl FnOnce() -> Result<T, StateError>,
-    ) -> Result<T, StateError> {
-        match self.absent.get(&key) {
-            None => read(),
-            Some(_) if self.is_lenient => Ok(T::default()),
-            Some(error) => Err(error.clone()),
-        }
-    }
-}
-
-impl State for Sparse<'_> {
-    fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        self.read(StateKey::Account(address), || self.state.account(address))
-    }
-
-    fn base_nonce(&self, _: Address) -> Result<u64, StateError> {
-        Ok(0)
-    }
-
-    fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        self.read(StateKey::Slot(address, slot), || {
-            self.state.storage(address, slot)
-        })
-    }
-
-    fn block_hash(&self, _: u64) -> Result<B256, StateError> {
-        Ok(B256::ZERO)
-    }
-}
-
-/// A viewpoint's state, on a thread that may block.
-struct Looker<'a>(&'a StateView, Fork, HashMap<StateKey, StateError>);
-
-impl Looker<'_> {
-    /// What `work` gives. It may first run on placeholders.
-    fn run<T>(
-        &mut self,
-        is_lenient: bool,
-        work: impl Fn(&Rules, &dyn State) -> T,
-    ) -> Result<T, StateError> {
-        let Self(viewpoint, fork, absent) = self;
-        loop {
-            match fork.run(|state| {
-                work(
-                    &viewpoint.rules,
-                    &Sparse {
-                        state,
-                        absent,
-                        is_lenient,
-                    },
-                )
-            }) {
-                Err(ref error @ StateError::Unavailable { key, ref cause })
-                    if cause.is_absent_state()
-                        && key != StateKey::Account(viewpoint.contract)
-                        && absent.len() < MAX_ABSENT_VALUES
-                        && absent.insert(key, error.clone()).is_none() => {}
-                outcome => return outcome,
-            }
-        }
-    }
-}
-
-impl StateView {
-    async fn look<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Looker<'_>) -> Result<T, StateError> + Send + 'static,
-    ) -> Result<T, StateError> {
-        let own = self.clone();
-        let looking = move || {
-            work(&mut Looker(
-                &own,
-                Fork::after(own.history.clone(), own.after),
-                HashMap::new(),
-            ))
-        };
-        spawn_blocking(looking)
-            .await
-            .unwrap_or(Err(StateError::Abandoned))
-    }
-
-    /// What `work` gives on this state. What the node does not have is an error to `work` alone.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        work: impl Fn(&Rules, &dyn State) -> T + Send + 'static,
-    ) -> Result<T, InspectError> {
-        self.look(|looker| looker.run(false, work))
-            .await
-            .map_err(InspectError::new)
-    }
-
-    /// It stops early if the contract has the `known` code.
-    async fn inspect(self, known: Option<Inspected>) -> Result<Option<Inspected>, StateError> {
-        let viewpoint = self.clone();
-        let contract = self.contract;
-        let work = move |looker: &mut Looker<'_>| {
-            let locate =
-                |rules: &Rules, state: &dyn State| Deployment::locate(rules, state, contract);
-            let Some(located) = looker.run(true, locate)?? else {
-                return Ok(None);
-            };
-            // An implementation that is only taken to be empty would leave the contract with too few checks.
-            if let Some(absent) = looker.2.values().next().filter(|_| {
-                located
-                    .codes
-                    .get(1)
-                    .is_some_and(|(_, code)| code.is_empty())
-            }) {
-                return Err(absent.clone());
-            }
-            if let Some(known) = known.filter(|known| known.deployment.codes == located.codes) {
-                return Ok(Some(known));
-            }
-            let code = located.bytecode();
-            let token = looker.run(true, |rules, state| located.token_kind(&code, rules, state))?;
-            let named = looker.run(false, |rules, state| {
-                Deployment::named(rules, state, contract)
-            })?;
-            let deployment = Deployment {
-                codes: located.codes,
-                proxy: located.proxy,
-                token,
-                ..named
-            };
-            Ok(Some(Inspected {
-                deployment,
-                code,
-                viewpoint,
-                earlier: None,
-            }))
-        };
-        self.look(work).await
-    }
-}
-
-/// Looks at contracts as they are at the end of some blocks.
+/// Inspects contracts as they are at the end of a range of blocks.
 #[derive(Debug)]
 pub struct ContractInspector {
     history: History,
@@ -315,7 +160,8 @@ impl ContractInspector {
         })
     }
 
-    /// The contract at this address, as the last block leaves it or else as that or the first finds it.
+    /// Inspects the contract after the last block. If it is not there, the states before the last
+    /// block and before the first are tried. `None` if it has no code in any of them.
     pub async fn inspect(&self, contract: Address) -> Result<Option<Inspected>, InspectError> {
         let (first, last) = self.blocks.clone().into_inner();
         self.inspect_at(
@@ -326,7 +172,7 @@ impl ContractInspector {
         .await
     }
 
-    /// The same with what it was at the start.
+    /// Fills in [`Inspected::earlier`], if the contract ran other code at the start of the range.
     pub async fn with_its_start(&self, end: Inspected) -> Result<Inspected, InspectError> {
         let first = *self.blocks.start();
         let contract = end.deployment.address();
@@ -334,7 +180,8 @@ impl ContractInspector {
             .inspect_at(contract, vec![(first, false), (first, true)], Some(&end))
             .await
         {
-            // If only what each block reads is there, a contract is absent until it is used.
+            // A node that has only the state that its blocks read lacks a contract until it is
+            // used.
             Err(error) if error.is_absent => return Ok(end),
             start => start?,
         };
@@ -359,8 +206,9 @@ impl ContractInspector {
         })
     }
 
-    /// The contract after or before the first of these blocks that shows it. A recording keeps which that was, so any
-    /// part of its range can be replayed.
+    /// Inspects the contract at the first of `places` that has it. A place is a block, and whether
+    /// to look after it or before. A recording keeps the place that was used, so that any part of
+    /// its range can be replayed.
     async fn inspect_at(
         &self,
         contract: Address,
@@ -404,15 +252,13 @@ impl ContractInspector {
             } else {
                 header.parent()
             };
-            match (StateView {
+            let view = StateView {
                 history: self.history.clone(),
                 contract,
                 rules,
                 after,
-            })
-            .inspect(end.cloned())
-            .await
-            {
+            };
+            match view.inspect(end.cloned()).await {
                 Ok(Some(inspected)) => {
                     self.history.keep_landmark(name(is_after), number);
                     return Ok(Some(inspected));

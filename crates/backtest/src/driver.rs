@@ -1,4 +1,4 @@
-//! Putting the stream of verified blocks to a collector, without the blocks that are known to be of no interest.
+//! Replays the planned blocks and feeds them to a collector, while tracking progress and gaps.
 
 use std::{
     future::ready,
@@ -9,70 +9,68 @@ use std::{
 };
 
 use alloy_primitives::{Address, B256};
-use chaintape_evm::{BlockReplay, Coverage, Gap, GapCause, Replayer, TxInspector};
+use chaintape_evm::{BlockReplay, Coverage, Gap, GapCause, Replayed, Replayer, TxInspector};
 use chaintape_history::HistoryError;
 use futures::{Stream, StreamExt};
 
-use crate::{
-    part::Narrowed,
-    survey::{Step, note_idle},
-};
+use crate::search::{BlockPlan, PrefixInspector, note_idle};
 
-/// How far a run has come.
+/// The progress of a run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
-    /// The blocks that are finished.
+    /// The number of blocks that are finished.
     pub blocks_done: u64,
-    /// The blocks in all.
+    /// The number of blocks in the range.
     pub blocks: u64,
 }
 
-/// Called after each block.
+/// A callback that is given the progress after each block.
 pub type OnProgress<'a> = &'a (dyn Fn(Progress) + Sync);
 
-/// Takes the replayed blocks of a walk.
+/// Turns replayed blocks into the rows of a report.
 pub(crate) trait Collector: Send {
     type TxInspector: TxInspector;
 
-    /// Takes one block, and returns each contract of interest with each transaction that calls it.
+    /// Takes one block. Returns each call to a contract that the replay showed, as the contract and
+    /// the transaction's hash, to be compared with the node's traces.
     fn collect(
         &mut self,
         replay: BlockReplay<<Self::TxInspector as TxInspector>::Finding>,
     ) -> Vec<(Address, B256)>;
 
-    /// Why no block after those so far can be examined, if that is so.
-    fn obstacle(&self) -> Option<String> {
+    /// The reason why no further block can be examined, if there is one.
+    fn stop_reason(&self) -> Option<String> {
         None
     }
 }
 
-pub(crate) struct Walk<'a, C: Collector> {
+/// Drives one or more passes over the blocks of a range.
+pub(crate) struct BlockDriver<'a, C: Collector> {
     pub(crate) replayer: &'a Replayer,
     inspector: Arc<C::TxInspector>,
     pub(crate) collector: &'a mut C,
     on_progress: OnProgress<'a>,
-    /// The node's traces have turned out to leave something out.
-    pub(crate) distrust: Arc<AtomicBool>,
-    /// The blocks whose end was left out, each with the number of its transactions that ran.
+    /// Set once the node's traces are found to leave something out.
+    pub(crate) traces_are_wrong: Arc<AtomicBool>,
+    /// The blocks that were replayed only in part, each with the number of transactions that ran.
     pub(crate) cut_short: Vec<(u64, usize)>,
     pub(crate) coverage: Coverage,
 }
 
-impl<'a, C: Collector> Walk<'a, C> {
+impl<'a, C: Collector> BlockDriver<'a, C> {
     pub(crate) fn new(
         replayer: &'a Replayer,
         inspector: Arc<C::TxInspector>,
         collector: &'a mut C,
         on_progress: OnProgress<'a>,
     ) -> Self {
-        let (distrust, cut_short) = Default::default();
         Self {
             replayer,
             inspector,
             collector,
             on_progress,
-            distrust,
-            cut_short,
+            traces_are_wrong: Arc::default(),
+            cut_short: Vec::new(),
             coverage: replayer.coverage.clone(),
         }
     }
@@ -81,7 +79,7 @@ impl<'a, C: Collector> Walk<'a, C> {
         self.inspector.is_ordered()
     }
 
-    /// Says that the run has come to this block.
+    /// Reports that the run has reached this block.
     pub(crate) fn show_progress(&self, number: u64) {
         let (first, last) = self.replayer.blocks.clone().into_inner();
         (self.on_progress)(Progress {
@@ -90,19 +88,22 @@ impl<'a, C: Collector> Walk<'a, C> {
         });
     }
 
-    /// Replays the steps that are not idle, and returns the ranges of the others.
-    pub(crate) async fn pass(&mut self, steps: impl Stream<Item = Step> + Send) -> Vec<(u64, u64)> {
+    /// Replays the planned blocks that are not idle, and returns the ranges of those that are.
+    pub(crate) async fn replay_blocks(
+        &mut self,
+        plans: impl Stream<Item = BlockPlan> + Send,
+    ) -> Vec<(u64, u64)> {
         let mut idle = Vec::<(u64, u64)>::new();
-        let inspector = Arc::new(Narrowed {
+        let inspector = Arc::new(PrefixInspector {
             inspector: self.inspector.clone(),
-            steps: Default::default(),
+            plans: Default::default(),
         });
-        let busy = steps.filter_map(|step| {
-            let number = note_idle(&mut idle, &step).then_some(step.number);
+        let busy = plans.filter_map(|plan| {
+            let number = note_idle(&mut idle, &plan).then_some(plan.number);
             inspector
-                .steps
+                .plans
                 .lock()
-                .extend(number.map(|number| (number, step)));
+                .extend(number.map(|number| (number, plan)));
             ready(number)
         });
         let mut results = self.replayer.stream_of(busy, inspector.clone());
@@ -126,9 +127,9 @@ impl<'a, C: Collector> Walk<'a, C> {
             else {
                 continue;
             };
-            let step = inspector.steps.lock().remove(&number).unwrap_or_default();
+            let plan = inspector.plans.lock().remove(&number).unwrap_or_default();
             if let Some(replay) = replay {
-                self.collect(replay, &step);
+                self.collect(replay, &plan);
             }
             self.show_progress(number);
             let has_a_gap = self.is_ordered()
@@ -141,7 +142,7 @@ impl<'a, C: Collector> Walk<'a, C> {
                 || "not tried, as they would start from what an earlier block has left".into();
             if let Some((first, reason)) = self
                 .collector
-                .obstacle()
+                .stop_reason()
                 .map(|reason| (number, reason))
                 .or(has_a_gap.then(|| (number + 1, unknown())))
             {
@@ -151,10 +152,9 @@ impl<'a, C: Collector> Walk<'a, C> {
                 } else {
                     GapCause::Unsupported
                 };
-                Some(rest)
-                    .filter(|rest| !rest.is_empty())
-                    .into_iter()
-                    .for_each(|rest| self.coverage.note_gap(Gap::new(rest, cause, &reason)));
+                if !rest.is_empty() {
+                    self.coverage.note_gap(Gap::new(rest, cause, &reason));
+                }
                 break;
             }
         }
@@ -162,13 +162,14 @@ impl<'a, C: Collector> Walk<'a, C> {
         idle
     }
 
+    /// Hands a block to the collector, and compares what it showed with the traces.
     fn collect(
         &mut self,
         replay: BlockReplay<<C::TxInspector as TxInspector>::Finding>,
-        step: &Step,
+        plan: &BlockPlan,
     ) {
         let number = replay.block.header.number;
-        if step.is_of_another_block(replay.block.header.hash) {
+        if plan.is_of_another_block(replay.block.header.hash) {
             self.coverage.note_gap(Gap::new(
                 number..=number,
                 GapCause::Unavailable,
@@ -178,9 +179,35 @@ impl<'a, C: Collector> Walk<'a, C> {
             .collector
             .collect(replay)
             .iter()
-            .any(|call| step.denies(call))
+            .any(|call| plan.denies(call))
         {
-            self.distrust.store(true, Ordering::Relaxed);
+            self.traces_are_wrong.store(true, Ordering::Relaxed);
         }
+    }
+}
+
+/// The explanation for the transactions that a block's replay did not reach.
+pub(crate) struct Unreached {
+    pub(crate) is_divergence: bool,
+    pub(crate) reason: String,
+}
+
+/// Explains what stopped the replay of a block, for the transactions after that point.
+pub(crate) fn why_unreached<F>(transactions: &[Replayed<F>]) -> Unreached {
+    let index = transactions
+        .iter()
+        .take_while(|replayed| matches!(replayed, Replayed::Verified(_)))
+        .count();
+    let is_divergence = matches!(transactions.get(index), Some(Replayed::Diverged { .. }));
+    let fate = if is_divergence {
+        "diverged"
+    } else {
+        "could not be replayed"
+    };
+    Unreached {
+        is_divergence,
+        reason: format!(
+            "no verdict: transaction {index} of its block {fate}, so the state before it is unknown"
+        ),
     }
 }

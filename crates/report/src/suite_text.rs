@@ -1,12 +1,12 @@
-//! What a run of tests comes to, for a page and for a summary.
+//! The text of a test run's verdict, which the HTML page and the Markdown summary share.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use chaintape_backtest::Conclusion;
 use chaintape_core::text::count;
 use chaintape_runner::{Outcome, RunReport, TestResult};
 
-/// From worst to best.
+/// The outcomes of a test, from worst to best.
 pub(crate) const OUTCOMES: [Outcome; 6] = [
     Outcome::Failed,
     Outcome::Error,
@@ -16,7 +16,7 @@ pub(crate) const OUTCOMES: [Outcome; 6] = [
     Outcome::Skipped,
 ];
 
-/// A conclusion as a heading, and the outcome whose colour it has.
+/// The heading for a conclusion, and the CSS class that gives it its colour.
 pub(crate) fn heading(conclusion: Conclusion) -> (&'static str, &'static str) {
     match conclusion {
         Conclusion::Holds => ("Passed", "passed"),
@@ -26,7 +26,7 @@ pub(crate) fn heading(conclusion: Conclusion) -> (&'static str, &'static str) {
     }
 }
 
-/// Such as `3 tests in fixture mode: 1 failed, 2 passed.`
+/// Sums up a run, as in `3 tests in fixture mode: 1 failed, 2 passed.`
 pub(crate) fn summary(report: &RunReport) -> String {
     let job = report
         .job
@@ -36,11 +36,12 @@ pub(crate) fn summary(report: &RunReport) -> String {
         "{} in {} mode{job}: {}.",
         count(report.tests.len(), "test"),
         report.mode,
-        tally(&report.tests)
+        count_outcomes(&report.tests)
     )
 }
 
-pub(crate) fn tally<'a>(
+/// Counts the outcomes of these tests, as in `1 failed, 2 passed`.
+pub(crate) fn count_outcomes<'a>(
     tests: impl IntoIterator<Item = &'a TestResult, IntoIter: Clone>,
 ) -> String {
     let tests = tests.into_iter();
@@ -63,10 +64,10 @@ pub(crate) fn tally<'a>(
         .unwrap_or_else(|| "none ran".into())
 }
 
-/// Each owner's tests. The worst come first, among owners and among tests.
+/// Groups the tests by owner. The worst outcomes come first, among owners and among tests.
 pub(crate) fn by_owner(report: &RunReport) -> Vec<(&str, Vec<&TestResult>)> {
     let mut tests: Vec<_> = report.tests.iter().collect();
-    tests.sort_by_key(|test| std::cmp::Reverse(test.outcome));
+    tests.sort_by_key(|test| Reverse(test.outcome));
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for test in tests {
         for owner in test
@@ -79,6 +80,6 @@ pub(crate) fn by_owner(report: &RunReport) -> Vec<(&str, Vec<&TestResult>)> {
         }
     }
     let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, tests)| std::cmp::Reverse(tests.first().map(|test| test.outcome)));
+    groups.sort_by_key(|(_, tests)| Reverse(tests.first().map(|test| test.outcome)));
     groups
 }

@@ -1,4 +1,5 @@
-//! Leaving out the end of a block, where the node's traces show that nothing there concerns the contracts.
+//! Replays only the start of a block, when the node's traces show that no later transaction
+//! concerns the contracts.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
@@ -7,23 +8,23 @@ use chaintape_evm::{CallTree, Executed, TxInspector};
 use chaintape_history::Block;
 use parking_lot::Mutex;
 
-use crate::survey::Step;
+use super::BlockPlan;
 
-/// An inspector that wants of each block only what its step does.
-pub(crate) struct Narrowed<E> {
+/// Wraps an inspector, and limits each block to the transactions that its [`BlockPlan`] needs.
+pub(crate) struct PrefixInspector<E> {
     pub(crate) inspector: Arc<E>,
-    /// The steps of the blocks in flight.
-    pub(crate) steps: Mutex<HashMap<u64, Step>>,
+    /// The plans of the blocks that are being replayed, by block number.
+    pub(crate) plans: Mutex<HashMap<u64, BlockPlan>>,
 }
 
-impl<E: TxInspector> TxInspector for Narrowed<E> {
+impl<E: TxInspector> TxInspector for PrefixInspector<E> {
     type Finding = E::Finding;
 
     fn part_of(&self, block: &Block) -> Range<usize> {
-        self.steps
+        self.plans
             .lock()
             .get(&block.header.number)
-            .map_or(0..block.transactions.len(), |step| step.part_of(block))
+            .map_or(0..block.transactions.len(), |plan| plan.part_of(block))
     }
 
     fn wants_journal(&self, calls: &CallTree, logs: &[Log]) -> bool {

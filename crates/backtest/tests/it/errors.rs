@@ -1,0 +1,100 @@
+//! A run that has not covered its range, or has checked nothing, is never `Ok`.
+
+use async_trait::async_trait;
+use chaintape_backtest::{
+    BacktestError, Conclusion, GapCause, History, IncompleteReplay, ReplayOptions, Span, backtest,
+    replay,
+};
+use chaintape_core::{HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
+
+use crate::node::{live, solvency, vault_history};
+
+const REFUSED: &str = "connection refused";
+
+/// A node that fails every request as the live transport does when it cannot connect.
+#[derive(Debug)]
+struct Unreachable;
+
+fn refused() -> TransportError {
+    TransportError::Unreachable {
+        endpoint: "the node".into(),
+        cause: REFUSED.into(),
+    }
+}
+
+#[async_trait]
+impl Transport for Unreachable {
+    async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
+        calls.iter().map(|_| Err(refused())).collect()
+    }
+
+    async fn http(&self, _: &HttpRequest) -> Result<HttpResponse, TransportError> {
+        Err(refused())
+    }
+}
+
+/// Both a backtest and a replay of `span` must fail with this cause, and quote it.
+async fn assert_incomplete(history: History, span: Span, cause: GapCause, words: &str) {
+    let config = solvency(span.clone());
+    let error = backtest(history.clone(), &config, &|_| {})
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains(words), "{error}");
+    let BacktestError::Incomplete(report) = error else {
+        panic!("{error}")
+    };
+    assert_eq!(report.coverage.gaps[0].cause, cause);
+    assert_eq!(report.conclusion(), Conclusion::Incomplete);
+
+    let error = replay(history, &span, &ReplayOptions::default(), false, &|_| {})
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains(words), "{error}");
+    let IncompleteReplay(report) = error;
+    assert_eq!(report.coverage.gaps[0].cause, cause);
+    assert_eq!(report.conclusion(), Conclusion::Incomplete);
+}
+
+#[tokio::test]
+async fn an_unreachable_node_is_an_error_that_names_the_cause() {
+    assert_incomplete(
+        live(Unreachable),
+        Span::Blocks(4..=12),
+        GapCause::Unavailable,
+        REFUSED,
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn blocks_that_the_cassette_lacks_are_an_error_that_names_the_cause() {
+    for blocks in [11..=14, 100..=101] {
+        assert_incomplete(
+            vault_history(),
+            Span::Blocks(blocks),
+            GapCause::CassetteMiss,
+            "cassette",
+        )
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_failure_beside_missing_blocks_is_in_the_errors_report() {
+    let result = backtest(vault_history(), &solvency(Span::Blocks(4..=14)), &|_| {}).await;
+    let Err(BacktestError::Incomplete(report)) = result else {
+        panic!("{result:?}")
+    };
+    assert_eq!(report.counters.assertion_failures, 1);
+    assert_eq!(report.conclusion(), Conclusion::Failed);
+}
+
+#[tokio::test]
+async fn a_range_without_a_transaction_of_the_target_checks_nothing() {
+    let result = backtest(vault_history(), &solvency(Span::Blocks(6..=6)), &|_| {}).await;
+    let Err(BacktestError::NothingChecked(report)) = result else {
+        panic!("{result:?}")
+    };
+    assert!(report.transactions.is_empty() && report.is_complete());
+    assert_eq!(report.conclusion(), Conclusion::NothingChecked);
+}
