@@ -89,7 +89,7 @@ fn assemble(
         let logs = logs.collect::<Vec<_>>();
         let root = calls.first();
         ordinal = begin_ordinal + ordinals + 1;
-        earlier_logs = earlier_logs + logs.len() as u32;
+        earlier_logs += logs.len() as u32;
         cumulative_gas_used = cumulative_gas_used.saturating_add(receipt.gas_used);
         let nonce = tx.nonce.unwrap_or_default().to();
         let has_failed = receipt

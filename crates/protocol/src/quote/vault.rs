@@ -44,7 +44,7 @@ impl<'a> Vault<'a> {
         })
     }
 
-    fn ask<C: SolCall<Return = U256>>(&self, call: C) -> Result<U256, StageError> {
+    fn view<C: SolCall<Return = U256>>(&self, call: C) -> Result<U256, StageError> {
         let call = LocalTransaction::call(TRADER, self.address, call.abi_encode());
         let rules = &self.quote_state.last.rules;
         let run = self
@@ -69,13 +69,13 @@ impl<'a> Vault<'a> {
     /// Returns the most that can be sold: all shares, or as many assets as those are worth, up to
     /// `maxDeposit`.
     pub(crate) fn limit(&self, sell: Address) -> Result<U256, StageError> {
-        let shares = self.ask(totalSupplyCall {})?;
+        let shares = self.view(totalSupplyCall {})?;
         if sell == self.address {
             return Ok(shares);
         }
         Ok(self
-            .ask(convertToAssetsCall { shares })?
-            .min(self.ask(maxDepositCall { receiver: TRADER })?))
+            .view(convertToAssetsCall { shares })?
+            .min(self.view(maxDepositCall { receiver: TRADER })?))
     }
 
     pub(crate) fn is_empty_on_chain(&self) -> Result<bool, StageError> {
@@ -96,9 +96,9 @@ impl<'a> Vault<'a> {
         &Swap { sell, amount, .. }: &Swap,
     ) -> Result<(U256, Route), StageError> {
         let bought = if sell == self.address {
-            self.ask(previewRedeemCall { shares: amount })
+            self.view(previewRedeemCall { shares: amount })
         } else {
-            self.ask(previewDepositCall { assets: amount })
+            self.view(previewDepositCall { assets: amount })
         };
         Ok((
             bought?,
