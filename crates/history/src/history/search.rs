@@ -15,7 +15,7 @@ const MAX_STORED_SEARCH_BLOCKS: u64 = 1024;
 
 impl History {
     /// Looks for blocks at the start of the range that never call `target`: in the cassette, or
-    /// else with [`HistorySource::search_traces`].
+    /// else with [`search_traces`](crate::HistorySource::search_traces).
     pub async fn survey(
         &self,
         target: Address,
