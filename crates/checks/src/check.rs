@@ -89,18 +89,16 @@ pub struct CheckContext<'a> {
 impl<'a> CheckContext<'a> {
     /// Creates a context that collects no traces.
     pub fn new(flows: &'a Flows) -> Self {
-        let (census, holders, traces, value, is_indirect, memory, mistake, run) =
-            Default::default();
         Self {
             flows,
-            census,
-            holders,
-            traces,
-            value,
-            is_indirect,
-            memory,
-            mistake,
-            run,
+            census: None,
+            holders: Holders::Unknown,
+            traces: None,
+            value: None,
+            is_indirect: false,
+            memory: None,
+            mistake: None,
+            run: Run::default(),
         }
     }
 
@@ -109,7 +107,7 @@ impl<'a> CheckContext<'a> {
         'a: 'b,
     {
         self.census
-            .map_or(self.holders, |census| Holders::Counted(census, tx))
+            .map_or(self.holders, |totals| Holders::Counted(totals, tx))
     }
 }
 
@@ -209,7 +207,8 @@ impl Check for Watch {
     fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
         match self.1.value_with(tx, context.holders(tx)) {
             Ok(value) => {
-                (context.run.has_failed, context.value) = (value.is_some().then_some(false), value)
+                context.run.has_failed = value.is_some().then_some(false);
+                context.value = value;
             }
             Err(reason) => return self.1.without_value(reason, tx, context),
         }

@@ -7,7 +7,7 @@ use chaintape_contracts::parse_abi;
 use chaintape_core::text::suggest;
 use chaintape_document::{Content, Diagnostic, Node};
 
-use crate::{Expression, Scope, Type};
+use crate::{Expression, ExpressionError, Scope, Type};
 
 const MAX_CHECKS: usize = 10_000;
 const MAX_CONTRACTS: usize = 1000;
@@ -21,15 +21,16 @@ const KEYS_OF_A_CHECK: [&str; 7] = [
     "heldOutFailures",
 ];
 
-/// A checks file that is read, and whose expressions are yet to be parsed.
+/// A checks file whose structure has been read, and whose expressions are not yet parsed.
 ///
 /// ```
 /// use chaintape_checks::{ChecksFile, Scope};
 ///
-/// let text = "checks:\n  - name: nothing is minted\n    check: totalSupply() <= old(totalSupply())\n";
-/// let file = ChecksFile::read(&chaintape_document::Source::new("checks.yaml", text.into()).parse()?)?;
+/// let text = "checks:\n  - name: no mint\n    check: totalSupply() <= old(totalSupply())\n";
+/// let source = chaintape_document::Source::new("checks.yaml", text.into());
+/// let file = ChecksFile::read(&source.parse()?)?;
 /// let scope = Scope { target: Some(Default::default()), ..Scope::default() };
-/// assert_eq!(file.checks[0].parse(&scope, &[])?.name(), "nothing is minted");
+/// assert_eq!(file.checks[0].parse(&scope, &[])?.name(), "no mint");
 /// # Ok::<(), chaintape_document::Diagnostic>(())
 /// ```
 #[derive(Debug)]
@@ -71,7 +72,7 @@ pub struct WrittenCheck {
 struct Common {
     signatures: Option<JsonAbi>,
     is_optional: bool,
-    excuse: Option<Node>,
+    skip_when: Option<Node>,
 }
 
 impl Common {
@@ -92,7 +93,7 @@ impl Common {
             signatures: (!items.is_empty())
                 .then(|| items.into_iter().flat_map(JsonAbi::into_items).collect()),
             is_optional: root.get("optional").map_or(Ok(false), Node::truth)?,
-            excuse: root.get("skipWhen").cloned(),
+            skip_when: root.get("skipWhen").cloned(),
         })
     }
 }
@@ -264,24 +265,23 @@ impl WrittenCheck {
         let Common {
             signatures,
             is_optional,
-            excuse,
+            skip_when,
         } = &*self.common;
         let declared = signatures.is_some().then(|| Scope {
             signatures: signatures.clone(),
             ..scope.clone()
         });
         let scope = declared.as_ref().unwrap_or(scope);
-        let parse_excuse = |node: &Node| {
-            Expression::parse_with(node.text()?, scope, variables, Some(&Type::Bool)).map_err(
-                |crate::ExpressionError { span, message }| node.error_within(span, message),
-            )
+        let parse_skip_when = |node: &Node| {
+            Expression::parse_with(node.text()?, scope, variables, Some(&Type::Bool))
+                .map_err(|ExpressionError { span, message }| node.error_within(span, message))
         };
         let text = format!(
             "{start}{}",
             self.body.text()?.trim_end().replace(['\r', '\n'], " ")
         );
         let check = Expression::parse_check_with(&text, scope, variables).map_err(
-            |crate::ExpressionError { span, message }| match &self.trigger {
+            |ExpressionError { span, message }| match &self.trigger {
                 Some(trigger) if span.start < start.len() => trigger.error_within(span, message),
                 _ => self
                     .body
@@ -295,7 +295,7 @@ impl WrittenCheck {
         Ok(check.named(name).described(
             self.description.clone(),
             *is_optional,
-            excuse.as_ref().map(parse_excuse).transpose()?,
+            skip_when.as_ref().map(parse_skip_when).transpose()?,
         ))
     }
 }

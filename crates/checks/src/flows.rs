@@ -74,7 +74,7 @@ impl Flow {
 #[derive(Debug, Clone, Default)]
 pub struct Flows {
     entries: BTreeMap<(Address, Address), Vec<Entry>>,
-    doubts: BTreeMap<(Address, Address), String>,
+    incomplete: BTreeMap<(Address, Address), String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -107,12 +107,12 @@ impl Flows {
     /// Appends a list fetched from history, and records any reason why it may be incomplete.
     pub fn add(&mut self, token: Address, holder: Address, list: TransferList) {
         self.extend(token, holder, &list.transfers);
-        self.doubts
+        self.incomplete
             .extend(list.doubt.map(|doubt| ((token, holder), doubt)));
     }
 
     pub(crate) fn doubt(&self, token: Address, holder: Address) -> Option<&String> {
-        self.doubts.get(&(token, holder))
+        self.incomplete.get(&(token, holder))
     }
 
     /// The blocks that contain any of the transfers.

@@ -69,15 +69,18 @@ pub enum UpgradeError {
     #[error(transparent)]
     State(#[from] StateError),
     #[error(
-        "the constructor for {0:#x} fails ({1}); check its arguments, or give a file with the deployed code in hex"
+        "the constructor for {0:#x} fails ({1}); check its arguments, or give a file with the \
+         deployed code in hex"
     )]
     Constructor(Address, String),
     #[error(
-        "an immutable for {0:#x} depends on who deploys it, or when; make it an argument, or give a file with the deployed code in hex"
+        "an immutable for {0:#x} depends on who deploys it, or when; make it an argument, or give \
+         a file with the deployed code in hex"
     )]
     Circumstances(Address),
     #[error(
-        "the constructor for {0:#x} deploys a contract, which the past does not have; make its address an argument"
+        "the constructor for {0:#x} deploys a contract, which the past does not have; make its \
+         address an argument"
     )]
     Children(Address),
     #[error(
@@ -85,7 +88,8 @@ pub enum UpgradeError {
     )]
     Initializer(Address, String),
     #[error(
-        "the initialiser calls {0:#x}, whose code runs for the proxy {1:#x}; give --target {1:#x}, so that it migrates the proxy's state"
+        "the initialiser calls {0:#x}, whose code runs for the proxy {1:#x}; give --target {1:#x}, \
+         so that it migrates the proxy's state"
     )]
     InitializerOfImplementation(Address, Address),
 }
@@ -179,7 +183,7 @@ impl NewCode {
         if !self.is_constructor {
             return Ok(self.code.clone());
         }
-        let state = Unborn {
+        let state = ConstructorState {
             address,
             constructor: &self.code,
             below: state,
@@ -256,13 +260,13 @@ fn reads_past_its_end(code: &[u8]) -> bool {
 
 /// Overlays creation code and empty storage on an address, so that the constructor sees the real
 /// `address(this)`.
-struct Unborn<'a> {
+struct ConstructorState<'a> {
     address: Address,
     constructor: &'a Code,
     below: &'a dyn State,
 }
 
-impl State for Unborn<'_> {
+impl State for ConstructorState<'_> {
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
         self.below.base_nonce(address)
     }

@@ -28,7 +28,7 @@ struct Reading {
 impl Reading {
     fn take(expression: &Expression, rules: &Rules, state: &dyn State) -> Result<Self, StateError> {
         let recorder = Recorder::new(state);
-        let values = expression.standing_values(rules, &recorder);
+        let values = expression.state_read_values(rules, &recorder);
         let block = (recorder.has_read_the_block() || expression.names_the_block())
             .then_some(rules.block.number);
         let (footprint, failure) = recorder.finish();
@@ -143,7 +143,7 @@ impl Tracker {
     pub fn around(
         &self,
         checks: &[Box<dyn Check>],
-        census: Option<&HolderTotals>,
+        holder_totals: Option<&HolderTotals>,
         tx: &Executed<'_>,
     ) -> Result<ReadingsAround, StateError> {
         let block = tx.rules.block.number.saturating_to::<u64>();
@@ -174,7 +174,8 @@ impl Tracker {
         drop(latest);
         let is_moved = |check: &dyn Check| {
             check.expression().is_some_and(|own| {
-                own.is_moved_by(tx) || census.is_some_and(|census| census.is_changed(own, tx))
+                own.is_moved_by(tx)
+                    || holder_totals.is_some_and(|holder_totals| holder_totals.is_changed(own, tx))
             })
         };
         Ok(ReadingsAround {

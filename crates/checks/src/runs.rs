@@ -96,10 +96,8 @@ impl Count {
     }
 
     fn add(&mut self, ran: u64, failed: u64) {
-        (self.ran, self.failed) = (
-            self.ran.saturating_add(ran),
-            self.failed.saturating_add(failed),
-        );
+        self.ran = self.ran.saturating_add(ran);
+        self.failed = self.failed.saturating_add(failed);
     }
 }
 

@@ -1,3 +1,5 @@
+//! The verdict of a check on one transaction, and the details of a failure.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -33,7 +33,8 @@ pub enum ArtifactError {
     InFile { path: PathBuf, cause: Box<Self> },
     #[error(transparent)]
     Project(#[from] chaintape_document::Diagnostic),
-    #[error("`{name}` is no file, and no contract in {}{hint}\ncompile it, or name the folder of the artifacts", folder.display())]
+    #[error("`{name}` is no file, and no contract in {}{hint}\ncompile it, or name the folder of \
+        the artifacts", folder.display())]
     Unknown {
         name: String,
         folder: PathBuf,
@@ -56,7 +57,8 @@ pub enum ArtifactError {
     #[error("not a valid artifact: {}; compile it again", shorten(&.0.to_string(), 500))]
     Json(#[from] serde_json::Error),
     #[error(
-        "neither a JSON artifact nor hex bytecode ({0}); give the compiler's output, such as out/Name.sol/Name.json"
+        "neither a JSON artifact nor hex bytecode ({0}); give the compiler's output, such as \
+         out/Name.sol/Name.json"
     )]
     Hex(hex::FromHexError),
     #[error(
@@ -64,7 +66,8 @@ pub enum ArtifactError {
     )]
     NoBytecode,
     #[error(
-        "its bytecode has placeholders for libraries; link them, as with `--libraries FILE:NAME:ADDRESS`"
+        "its bytecode has placeholders for libraries; link them, as with `--libraries \
+         FILE:NAME:ADDRESS`"
     )]
     Unlinked,
     #[error("it has no `deployedBytecode`")]
@@ -74,11 +77,13 @@ pub enum ArtifactError {
     )]
     Immutables(String),
     #[error(
-        "hex is taken as deployed code, which takes no arguments; leave them out, or give a JSON artifact"
+        "hex is taken as deployed code, which takes no arguments; leave them out, or give a JSON \
+         artifact"
     )]
     AlreadyDeployed,
     #[error(
-        "it has no immutables, so its constructor does not run and the storage stays; leave out the arguments"
+        "it has no immutables, so its constructor does not run and the storage stays; leave out \
+         the arguments"
     )]
     NoImmutables,
     #[error("arguments need an ABI; give a JSON artifact, or add them to the hex, already encoded")]

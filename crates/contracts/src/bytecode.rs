@@ -156,7 +156,8 @@ impl Bytecode {
                 .flat_map(|(_, overloads)| overloads)
                 .filter_map(|event| event.inputs.last_mut())
             {
-                (last.name, last.indexed) = ("tokenId".into(), true);
+                last.name = "tokenId".into();
+                last.indexed = true;
             }
         }
         abi

@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, path::Path, str::FromStr};
 
 use alloy_primitives::{Address, hex, keccak256};
-use chaintape_core::ParseError;
-use chaintape_core::{fs::read_text, parse_address};
+use chaintape_core::{ParseError, fs::read_text, parse_address};
 use serde::Deserialize;
 use serde_json::Value;
 

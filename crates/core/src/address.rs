@@ -1,8 +1,9 @@
 //! Parses EVM addresses that users type, and verifies their checksums.
 
-use crate::ParseError;
 use alloy_primitives::Address;
 use serde::{Deserialize, Deserializer, de::Error};
+
+use crate::ParseError;
 
 /// Parses an address. One in mixed case must have a valid EIP-55 checksum.
 pub fn parse_address(text: &str) -> Result<Address, ParseError> {

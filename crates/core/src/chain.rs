@@ -1,7 +1,10 @@
+//! The families of chains that chaintape supports.
+
 use std::{fmt, str::FromStr};
 
-use crate::ParseError;
 use serde::{Deserialize, Serialize};
+
+use crate::{ParseError, text::choose};
 
 /// A family of chains that share a protocol. `Ethereum` stands for every EVM chain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,7 +36,7 @@ impl FromStr for Chain {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        crate::text::choose("chain", text, &Self::ALL.map(|chain| (chain.name(), chain)))
+        choose("chain", text, &Self::ALL.map(|chain| (chain.name(), chain)))
     }
 }
 

@@ -23,9 +23,9 @@ pub fn is_credential(name: &str, value: &str) -> bool {
 
 pub(crate) fn is_address(value: &str) -> bool {
     let is_base58 = |b: u8| b.is_ascii_alphanumeric() && !b"0OIl".contains(&b);
-    let is_trons = value.len() == 34
+    let is_tron_address = value.len() == 34
         && value.starts_with('T')
         && value.contains(|c: char| c.is_ascii_lowercase());
     value.starts_with("0x")
-        || ((is_trons || matches!(value.len(), 43 | 44)) && value.bytes().all(is_base58))
+        || ((is_tron_address || matches!(value.len(), 43 | 44)) && value.bytes().all(is_base58))
 }

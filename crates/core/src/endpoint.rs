@@ -1,3 +1,5 @@
+//! Service URLs that never print their API key.
+
 use std::{fmt, str::FromStr};
 
 use url::{Host, Url};

@@ -1,3 +1,5 @@
+//! Classifies the errors of RPC providers and explorers by what a caller should do next.
+
 /// The class of a service's error, which tells the caller what to do next.
 ///
 /// Codes alone are ambiguous: -32005 is a rate limit, an oversized query or an unhealthy Solana
@@ -175,7 +177,7 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
 const SIZES: [&str; 4] = ["range", "logs", "result", "size"];
 
 impl ErrorClass {
-    pub(crate) fn by_words(message: &str) -> Option<Self> {
+    pub(crate) fn by_message(message: &str) -> Option<Self> {
         let message = message.to_lowercase();
         let says = |phrase: &&str| {
             phrase
@@ -194,7 +196,7 @@ impl ErrorClass {
     /// Classifies an error by its JSON-RPC code (0 if it has none) and its message.
     pub fn of(code: i64, message: &str) -> Self {
         let message = message.to_lowercase();
-        match (code, Self::by_words(&message)) {
+        match (code, Self::by_message(&message)) {
             (3, _) => Self::Lasting,
             (-32601, _) => Self::MethodMissing,
             (-32005, None) | (_, Some(Self::OverLimit))

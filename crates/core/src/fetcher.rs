@@ -1,3 +1,5 @@
+//! The [`Fetcher`] trait, and the raw transactions that it returns.
+
 use std::{collections::BTreeMap, fmt};
 
 use alloy_primitives::hex;
@@ -114,7 +116,8 @@ pub enum FetchError {
         expected: &'static str,
     },
     #[error(
-        "the service knows no transaction {0}; check the id and the network, and that it keeps history that old"
+        "the service knows no transaction {0}; check the id and the network, and that it keeps \
+         history that old"
     )]
     UnknownId(String),
     #[error("the service refused: {0}")]

@@ -1,3 +1,5 @@
+//! The [`LocalForkManager`] trait, for local nodes such as Anvil that fork a chain.
+
 use std::fmt;
 
 use alloy_primitives::U256;

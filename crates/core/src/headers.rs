@@ -1,3 +1,5 @@
+//! HTTP headers that never print their values.
+
 use std::fmt;
 
 /// HTTP headers, with their names in lower case. The `Debug` form omits the values.

@@ -1,3 +1,5 @@
+//! JSON that is passed along as text.
+
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,18 @@
-//! The vocabulary of chaintape, and the seams between its layers.
+//! The types and traits that all chaintape crates share.
 //!
-//! Everything from outside passes a [`Transport`], so every feature records, replays, retries and hides keys alike.
-//! Its implementations live in other crates.
+//! | Trait | Abstracts | Implemented in |
+//! |---|---|---|
+//! | [`Transport`] | JSON-RPC and HTTP requests | `chaintape-vcr` |
+//! | [`Fetcher`] | the raw transactions of one chain | `chaintape-fetchers` |
+//! | [`LocalForkManager`] | a local node that forks a chain | `chaintape-forks` |
+//!
+//! All network access goes through a [`Transport`], so every feature records, replays, retries and
+//! redacts in the same way.
+//!
+//! # Keep API keys out of output
+//!
+//! An `Endpoint` prints only its origin, and knows which parts of its URL to redact from other
+//! text.
 //!
 //! ```
 //! use chaintape_core::Endpoint;
@@ -9,8 +20,41 @@
 //! let endpoint: Endpoint = "https://node.example/v2/s3cr3t-k3y".parse()?;
 //! assert_eq!(endpoint.to_string(), "https://node.example");
 //! assert_eq!(endpoint.secrets().scrub_message("bad key s3cr3t-k3y"), "bad key [redacted]");
-//! # Ok::<(), chaintape_core::EndpointError>(())
+//! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Decide what to do about a provider's error
+//!
+//! Providers use the same code for different problems, so [`ErrorClass`] reads the message too.
+//! [`RangeQuery`] builds on it to split a block range until the node accepts it.
+//!
+//! ```
+//! use chaintape_core::{ErrorClass, RpcError};
+//!
+//! let too_wide = RpcError::new(-32005, "query returned more than 10000 results");
+//! let too_fast = RpcError::new(-32005, "project ID request rate exceeded");
+//! assert_eq!(too_wide.class(), ErrorClass::TooWide);
+//! assert_eq!(too_fast.class(), ErrorClass::Throttled);
+//! ```
+//!
+//! # Validate what a user typed
+//!
+//! [`parse_address`] verifies checksums, and [`Span`] is the history that a run covers. [`text`]
+//! words messages, and [`fs`] reads and writes files.
+//!
+//! ```
+//! use chaintape_core::{Span, parse_address};
+//!
+//! assert!(parse_address("0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAed").is_ok());
+//! assert!(parse_address("0x5aAeb6053F3E94C9b9A09f33669435E7Ef1BeAec").is_err());
+//! assert_eq!(Span::ending_at(100, 10), Ok(Span::Blocks(91..=100)));
+//! ```
+//!
+//! # Cargo features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `endpoint` | yes | `Endpoint` and `Secrets`, with the `url` crate |
 
 mod address;
 mod chain;

@@ -1,3 +1,5 @@
+//! The outcomes that all kinds of result share.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use crate::{ErrorClass, Intent, RpcCall, RpcError, Transport, TransportError};
 
 /// The fewest rows at which any known node truncates an answer.
-const SHORTEST_CUT: usize = 100;
+const MIN_TRUNCATED_ROWS: usize = 100;
 const MAX_CALLS_AT_ONCE: usize = 1000;
 
 /// The reason why a range query failed.
@@ -148,7 +148,7 @@ impl RangeQuery {
                                 halves.extend(both);
                                 pending.extend(both);
                             }
-                            Some(block_of) if rows.len() >= SHORTEST_CUT => {
+                            Some(block_of) if rows.len() >= MIN_TRUNCATED_ROWS => {
                                 let end = rows
                                     .iter()
                                     .map(block_of)
@@ -165,7 +165,7 @@ impl RangeQuery {
                         }
                         parts.push((first, rows));
                     }
-                    Err(error) if first == last || error.is_whatever_the_width() => {
+                    Err(error) if first == last || error.is_unrelated_to_width() => {
                         return Err(error);
                     }
                     Err(RangeError::Refused { error, .. })
@@ -200,7 +200,7 @@ impl RangeQuery {
 }
 
 impl RangeError {
-    fn is_whatever_the_width(&self) -> bool {
+    fn is_unrelated_to_width(&self) -> bool {
         match self {
             Self::Transport(error) => !matches!(error, TransportError::Exhausted { .. }),
             Self::Refused { error, .. } => {
@@ -257,10 +257,10 @@ mod tests {
     /// A node with three rows in each block. It truncates answers at 1,000 rows, and returns none
     /// if the query's width is outside this range.
     #[derive(Debug)]
-    struct Careless(RangeInclusive<u64>);
+    struct TruncatingNode(RangeInclusive<u64>);
 
     #[async_trait::async_trait]
-    impl Transport for Careless {
+    impl Transport for TruncatingNode {
         async fn batch(&self, calls: &[RpcCall]) -> Vec<RpcResult> {
             let answer = |call: &RpcCall| {
                 let [first, last]: [u64; 2] = call.params.decode().unwrap();
@@ -285,15 +285,15 @@ mod tests {
     async fn logs_that_a_node_cuts_or_drops_without_a_word_are_asked_for_again() {
         let query = |first, last| RpcCall::new("eth_getLogs", json!([first, last]));
         let rows = RangeQuery::default()
-            .confirmed_rows::<u64>(&Careless(1..=3000), 1..=5000, query, Some(|row| *row))
+            .confirmed_rows::<u64>(&TruncatingNode(1..=3000), 1..=5000, query, Some(|row| *row))
             .await;
         assert_eq!(
             rows.unwrap(),
             (1..=5000).flat_map(|block| [block; 3]).collect::<Vec<_>>()
         );
-        let forgetful = RangeQuery::default()
-            .confirmed_rows::<u64>(&Careless(2..=3000), 1..=50, query, Some(|row| *row))
+        let shrinking = RangeQuery::default()
+            .confirmed_rows::<u64>(&TruncatingNode(2..=3000), 1..=50, query, Some(|row| *row))
             .await;
-        assert!(matches!(forgetful, Err(RangeError::Shrunk(50))));
+        assert!(matches!(shrinking, Err(RangeError::Shrunk(50))));
     }
 }

@@ -1,3 +1,5 @@
+//! JSON-RPC calls, replies and errors.
+
 use std::fmt;
 
 use serde::Deserialize;
@@ -120,7 +122,7 @@ impl RpcError {
     /// or transient.
     pub fn is_unexplained(&self) -> bool {
         matches!(self.code, -32099..=-32000 | -32603)
-            && ErrorClass::by_words(&self.message).is_none()
+            && ErrorClass::by_message(&self.message).is_none()
             && self.class() == ErrorClass::Lasting
     }
 }

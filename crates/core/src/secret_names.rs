@@ -76,7 +76,7 @@ pub(crate) fn is_random(part: &str) -> bool {
 }
 
 /// Whether a variable holds a private key or a mnemonic. `name` must be in upper case.
-pub(crate) fn is_wallets(name: &str, value: &str) -> bool {
+pub(crate) fn is_wallet_secret(name: &str, value: &str) -> bool {
     let words = || name.split(|c: char| !c.is_ascii_alphabetic());
     let has = |known: &[&str]| words().any(|word| known.contains(&word));
     let has_key = value

@@ -1,3 +1,9 @@
+//! Finds secrets in URLs, headers, environment variables and commands, and redacts them from text.
+//!
+//! A value counts as a secret by its name or by its shape. Redaction matches each secret byte by
+//! byte, and accepts a percent or JSON escape for any byte, since services echo keys in many
+//! encodings.
+
 use std::{borrow::Cow, fmt};
 
 use alloy_primitives::U256;
@@ -6,16 +12,19 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::credential::{REDACTED, is_address, is_credential};
-use crate::secret_names::{is_mnemonic, is_random, is_wallets, key_digits, names_a_public_value};
+use crate::secret_names::{
+    is_mnemonic, is_random, is_wallet_secret, key_digits, names_a_public_value,
+};
 
 /// The shortest key that is redacted from response bodies. A shorter one could also be real data,
 /// so it is redacted only from messages.
-const SHORTEST_KEY_IN_DATA: usize = 8;
+const MIN_KEY_BYTES_IN_DATA: usize = 8;
 
 /// Common words in providers' URLs, which are never API keys.
-const URL_WORDS: &str = "v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http https public archive node full ext bc c \
-    wallet walletsolidity eth ethereum mainnet testnet devnet beta sepolia hoodi holesky op optimism base arbitrum \
-    one polygon avalanche bsc gnosis solana sui tron true false";
+const URL_WORDS: &str = "\
+    v0 v1 v2 v3 api rpc json jsonrpc graphql ogrpc http https public archive node full ext bc c \
+    wallet walletsolidity eth ethereum mainnet testnet devnet beta sepolia hoodi holesky op \
+    optimism base arbitrum one polygon avalanche bsc gnosis solana sui tron true false";
 
 /// Like [`is_credential`], for a client's request, where a parameter called `token` or `key` may be
 /// a symbol or a name. Redacting that would make different requests look the same.
@@ -83,7 +92,7 @@ impl Secrets {
     /// Adds one secret.
     pub fn add(&mut self, key: &str) {
         let mut forms = vec![key.to_owned()];
-        if key.len() >= SHORTEST_KEY_IN_DATA {
+        if key.len() >= MIN_KEY_BYTES_IN_DATA {
             forms.extend([
                 b64::STANDARD_NO_PAD.encode(key),
                 b64::URL_SAFE_NO_PAD.encode(key),
@@ -135,7 +144,7 @@ impl Secrets {
             && !is_public;
         if is_credential(&name, value)
             || is_key
-            || (url.is_none() && !is_evm_address(value) && is_wallets(&name, value))
+            || (url.is_none() && !is_evm_address(value) && is_wallet_secret(&name, value))
         {
             return self.add(value);
         }
@@ -284,7 +293,7 @@ impl Secrets {
             data,
             self.keys
                 .iter()
-                .filter(|key| key.len() >= SHORTEST_KEY_IN_DATA),
+                .filter(|key| key.len() >= MIN_KEY_BYTES_IN_DATA),
         )
     }
 }
@@ -304,7 +313,7 @@ impl fmt::Debug for Secrets {
 fn replace(data: &[u8], key: &str) -> Option<Vec<u8>> {
     // Short or all-hex keys occur by chance inside words and bytecode, so they match only as whole
     // words.
-    let must_stand_alone = key.len() < SHORTEST_KEY_IN_DATA
+    let must_stand_alone = key.len() < MIN_KEY_BYTES_IN_DATA
         || (key.bytes().all(|b| b.is_ascii_hexdigit())
             && key_digits(key).is_none_or(|key| key.starts_with("00000000")));
     let first = *key.as_bytes().first()?;

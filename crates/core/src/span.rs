@@ -1,3 +1,5 @@
+//! The blocks or the transaction that a run covers.
+
 use std::ops::RangeInclusive;
 
 use alloy_primitives::B256;

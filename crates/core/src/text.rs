@@ -1,7 +1,8 @@
 //! Helpers for showing untrusted text, wording messages, and splitting what users type.
 
-use crate::ParseError;
 use std::borrow::Cow;
+
+use crate::ParseError;
 
 /// Escapes every character that a terminal would interpret, such as control codes and direction
 /// overrides.
@@ -119,13 +120,11 @@ pub fn choose<T: Clone>(what: &str, name: &str, options: &[(&str, T)]) -> Result
     let found = options
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
-    found
-        .map(|(_, option)| option.clone())
-        .ok_or_else(|| {
-            format!(
-                "unknown {what} `{name}`{}",
-                suggest(name, options.iter().map(|(name, _)| name))
-            )
-        })
-        .map_err(Into::into)
+    match found {
+        Some((_, option)) => Ok(option.clone()),
+        None => {
+            let help = suggest(name, options.iter().map(|(name, _)| name));
+            Err(format!("unknown {what} `{name}`{help}").into())
+        }
+    }
 }

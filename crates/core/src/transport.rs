@@ -1,3 +1,5 @@
+//! The [`Transport`] trait, through which all network access goes.
+
 use std::{fmt, path::PathBuf};
 
 use async_trait::async_trait;
@@ -117,7 +119,8 @@ pub enum TransportError {
     #[error("the quota at {endpoint} is spent: {message}; use another key or wait for it to reset")]
     QuotaSpent { endpoint: String, message: String },
     #[error(
-        "{endpoint} keeps limiting the rate of requests: {message}; lower it with --rps, or use another plan"
+        "{endpoint} keeps limiting the rate of requests: {message}; lower it with --rps, or use \
+         another plan"
     )]
     RateLimited { endpoint: String, message: String },
     #[error("{endpoint} still failed after {attempts} attempts: {cause}")]

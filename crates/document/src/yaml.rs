@@ -105,7 +105,8 @@ impl<'a> Reader<'a> {
             )),
             Some(Err(error)) => {
                 let at = self.byte(error.marker().index());
-                let help = "check the indentation, and put a value with signs such as `:`, `>` or `,` in quotes";
+                let help = "check the indentation, and put a value with signs such as `:`, `>` or \
+                    `,` in quotes";
                 Err(self
                     .source
                     .error(at..at, format_args!("{}; {help}", error.info())))
@@ -162,8 +163,8 @@ impl<'a> Reader<'a> {
                 if depth + height > MAX_NESTING {
                     return Err(self.source.too_deep(span));
                 }
-                (self.nodes, self.deepest) =
-                    (self.nodes + nodes, deepest_outside.max(depth + height));
+                self.nodes += nodes;
+                self.deepest = deepest_outside.max(depth + height);
                 return Ok(Some(node.clone()));
             }
             _ => {

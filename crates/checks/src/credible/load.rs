@@ -37,11 +37,13 @@ const LOAD_GAS: u64 = 1 << 24;
 #[allow(missing_docs, reason = "the messages say what each field is")]
 pub enum LoadError {
     #[error(
-        "the assertion's constructor failed: {0}; it runs on an empty chain, with the arguments that you gave"
+        "the assertion's constructor failed: {0}; it runs on an empty chain, with the arguments \
+         that you gave"
     )]
     Constructor(String),
     #[error(
-        "the assertion's constructor left no code; give its creation bytecode, not the deployed bytecode"
+        "the assertion's constructor left no code; give its creation bytecode, not the deployed \
+         bytecode"
     )]
     NoCode,
     #[error("the assertion's triggers() failed: {0}; every assertion contract needs that function")]

@@ -158,7 +158,8 @@ impl Assertion {
                 context.run.refusals.extend(absent.map(|called| {
                     let function = self.name_of(selector);
                     format!(
-                        "the trigger of {function} waits for the selector {called}, which {adopter:#x} does not have"
+                        "the trigger of {function} waits for the selector {called}, which \
+                         {adopter:#x} does not have"
                     )
                 }));
                 for cause in causes {

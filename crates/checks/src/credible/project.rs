@@ -89,17 +89,17 @@ pub fn load_project(
             ));
         }
         for Entry { file, args, other } in entries {
-            let mistake = |message| at(file.span(), message);
+            let error_here = |message| at(file.span(), message);
             // Unknown keys are allowed, but a misspelt `args` would be silently ignored.
             if let Some(key) = other
                 .keys()
                 .find(|key| suggest(key, ["args"]).contains("did you mean"))
             {
-                return Err(mistake(format!(
+                return Err(error_here(format!(
                     "unknown key `{key}`; did you mean `args`?"
                 )));
             }
-            let (name, artifact) = find_artifact(file.get_ref(), &folders).map_err(mistake)?;
+            let (name, artifact) = find_artifact(file.get_ref(), &folders).map_err(error_here)?;
             let arguments = match args {
                 Some(Value::Array(values)) => values,
                 value => Vec::from_iter(value),
@@ -112,7 +112,7 @@ pub fn load_project(
                 AssertionConfig {
                     label,
                     adopters: adopters.clone(),
-                    ..config.map_err(|error| mistake(error.to_string()))?
+                    ..config.map_err(|error| error_here(error.to_string()))?
                 },
             ));
         }

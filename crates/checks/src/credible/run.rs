@@ -38,12 +38,12 @@ impl Run<'_> {
         let occasion = match &self.cause {
             Cause::Transaction => String::new(),
             Cause::Call(id) => format!(" on call {id}"),
-            Cause::Flow(breach) => {
+            Cause::Flow(exceeded) => {
                 let FlowContext {
                     token,
                     currentBps: bps,
                     ..
-                } = breach.context();
+                } = exceeded.context();
                 format!(" on a net flow of {bps} bps of {token:#x}")
             }
         };
@@ -107,8 +107,8 @@ impl Run<'_> {
                 calls,
             });
         }
-        let result = match (hook.trouble, result) {
-            (Some(trouble), _) => return Verdict::Error(format!("{function}: {trouble}")),
+        let result = match (hook.fatal_error, result) {
+            (Some(fatal_error), _) => return Verdict::Error(format!("{function}: {fatal_error}")),
             (None, Err(error)) => return Verdict::Error(format!("{function}: {error}")),
             (None, Ok(result)) => result,
         };
@@ -126,7 +126,8 @@ impl Run<'_> {
             (Some(_), Some(refusal), _) => return Verdict::Error(format!("{function}: {refusal}")),
             (Some(_), _, Some(child)) => {
                 return Verdict::Error(format!(
-                    "{function}: it uses {child:#x}, which its constructor deployed; only the assertion contract itself is kept"
+                    "{function}: it uses {child:#x}, which its constructor deployed; only the \
+                     assertion contract itself is kept"
                 ));
             }
             (Some(reason), ..)
@@ -142,7 +143,8 @@ impl Run<'_> {
             .is_some_and(|account| account.is_created());
         let reason = if is_deployment {
             format!(
-                "{reason} (this transaction creates the target, which has no code before it; start the range after it)"
+                "{reason} (this transaction creates the target, which has no code before it; start \
+                 the range after it)"
             )
         } else {
             reason

@@ -25,16 +25,17 @@ use super::{
 const CARRIED: [Address; 3] = [ASSERTION, CALLER, PH_EVM];
 
 #[derive(Default)]
-pub(super) struct Switcher {
-    parked: HashMap<View, Parked>,
+pub(super) struct ForkSwitcher {
+    saved: HashMap<View, SavedState>,
     /// The real entries that the no-ops at the start of the journal replace, each with its view.
     set_aside: Vec<(View, JournalEntry)>,
     /// The account that each open frame runs on.
     open: Vec<Address>,
 }
 
+/// The accounts and transient storage of a view that is not the current one.
 #[derive(Default)]
-struct Parked {
+struct SavedState {
     state: EvmState,
     transient: TransientStorage,
 }
@@ -47,7 +48,7 @@ fn carry(from: &mut EvmState, to: &mut EvmState) {
     );
 }
 
-impl Switcher {
+impl ForkSwitcher {
     pub(super) fn switch(
         &mut self,
         context: &mut Context<'_>,
@@ -62,12 +63,12 @@ impl Switcher {
                 mem::replace(entry, JournalEntry::AccountTouched { address: PH_EVM }),
             ));
         }
-        let mut other = self.parked.remove(&to).unwrap_or_default();
+        let mut other = self.saved.remove(&to).unwrap_or_default();
         carry(&mut journal.state, &mut other.state);
         mem::swap(&mut journal.state, &mut other.state);
         mem::swap(&mut journal.transient_storage, &mut other.transient);
         journal.selfdestructed_addresses.clear();
-        self.parked.insert(from, other);
+        self.saved.insert(from, other);
 
         // revm assumes that the account of a running frame is loaded.
         let mut first_error = Ok(());
@@ -95,16 +96,16 @@ impl Switcher {
         let journal = &mut context.journaled_state.inner;
         let kept = journal.journal.len().min(self.set_aside.len());
         for (view, entry) in self.set_aside.drain(kept..).rev() {
-            match self.parked.get_mut(&view) {
+            match self.saved.get_mut(&view) {
                 None => entry.revert(
                     &mut journal.state,
                     Some(&mut journal.transient_storage),
                     true,
                 ),
-                Some(parked) => {
-                    carry(&mut journal.state, &mut parked.state);
-                    entry.revert(&mut parked.state, Some(&mut parked.transient), true);
-                    carry(&mut parked.state, &mut journal.state);
+                Some(saved) => {
+                    carry(&mut journal.state, &mut saved.state);
+                    entry.revert(&mut saved.state, Some(&mut saved.transient), true);
+                    carry(&mut saved.state, &mut journal.state);
                 }
             }
         }

@@ -7,7 +7,7 @@ use revm::JournalEntry;
 
 use super::{
     interface::TriggerRecorder::TriggerRecorderCalls as Registration,
-    watcher::{Breach, Direction, Watcher},
+    watcher::{Direction, ExceededWindow, Watcher},
 };
 use crate::{
     Flows,
@@ -31,7 +31,7 @@ pub(super) enum Cause<'a> {
     Transaction,
     /// The call with this id.
     Call(usize),
-    Flow(Breach<'a>),
+    Flow(ExceededWindow<'a>),
 }
 
 impl Trigger {
@@ -129,7 +129,7 @@ impl Trigger {
             }
             Self::Flow(watcher) => {
                 return Ok(Vec::from_iter(
-                    watcher.breach(adopter, tx, flows)?.map(Cause::Flow),
+                    watcher.exceeded(adopter, tx, flows)?.map(Cause::Flow),
                 ));
             }
             Self::Call(selector) => calls_with(selector).next().is_some(),

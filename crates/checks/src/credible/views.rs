@@ -133,7 +133,7 @@ impl<'a> Views<'a> {
     }
 
     /// The state at the view, without the assertion's own writes.
-    pub(super) fn at(&self, view: View) -> Pristine<'_, 'a> {
+    pub(super) fn at(&self, view: View) -> ViewState<'_, 'a> {
         let snapshot = (view != View::PreTx).then(|| {
             let length = self.mark(view).journal;
             let make = || Rc::new(self.journal.snapshot(length, self.tx.before));
@@ -143,19 +143,20 @@ impl<'a> Views<'a> {
             }
             snapshots.entry(length).or_insert_with(make).clone()
         });
-        Pristine {
+        ViewState {
             views: self,
             snapshot,
         }
     }
 }
 
-pub(super) struct Pristine<'v, 'a> {
+/// The chain's state at one view, with the assertion's own accounts as they were deployed.
+pub(super) struct ViewState<'v, 'a> {
     views: &'v Views<'a>,
     snapshot: Option<Rc<Snapshot<'a>>>,
 }
 
-impl Pristine<'_, '_> {
+impl ViewState<'_, '_> {
     fn chain(&self) -> &dyn State {
         self.snapshot
             .as_deref()
@@ -163,7 +164,7 @@ impl Pristine<'_, '_> {
     }
 }
 
-impl State for Pristine<'_, '_> {
+impl State for ViewState<'_, '_> {
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
         self.chain().base_nonce(address)
     }

@@ -44,7 +44,7 @@ pub(super) struct Watcher {
 
 /// A window whose net flow is above the threshold.
 #[derive(Clone, Copy)]
-pub(super) struct Breach<'a> {
+pub(super) struct ExceededWindow<'a> {
     pub(super) direction: Direction,
     token: Address,
     earlier: Earlier<'a>,
@@ -57,12 +57,12 @@ pub(super) struct Breach<'a> {
 impl Watcher {
     /// Returns the window that ends with this transaction, if its net flow exceeds the threshold.
     /// Fails if the flow or the starting balance cannot be determined.
-    pub(super) fn breach<'a>(
+    pub(super) fn exceeded<'a>(
         self,
         adopter: Address,
         tx: &Executed<'_>,
         flows: &'a Flows,
-    ) -> Result<Option<Breach<'a>>, String> {
+    ) -> Result<Option<ExceededWindow<'a>>, String> {
         let Self {
             direction, token, ..
         } = self;
@@ -86,7 +86,8 @@ impl Watcher {
         let balance = tx.after(balance_in)?;
         if before.wrapping_add(own.inward).wrapping_sub(own.outward) != balance {
             return Err(format!(
-                "the logs of {token:#x} do not explain the balance of {adopter:#x}, which goes from {before} to {balance}"
+                "the logs of {token:#x} do not explain the balance of {adopter:#x}, which goes \
+                 from {before} to {balance}"
             ));
         }
         // A transaction that does not add to the net flow does not fire the trigger.
@@ -101,7 +102,7 @@ impl Watcher {
             .saturating_add(Direction::Out.net(total))
             .saturating_sub(Direction::In.net(total));
 
-        let breach = Breach {
+        let exceeded = ExceededWindow {
             direction,
             token,
             earlier,
@@ -110,11 +111,11 @@ impl Watcher {
             start,
             now,
         };
-        Ok((breach.bps(total, 1) > self.threshold_bps).then_some(breach))
+        Ok((exceeded.bps(total, 1) > self.threshold_bps).then_some(exceeded))
     }
 }
 
-impl Breach<'_> {
+impl ExceededWindow<'_> {
     /// The net flow in basis points of the starting balance, divided by `per_seconds`. It is zero
     /// if that balance is, so the first deposit into an empty contract fires nothing.
     fn bps(&self, flow: Flow, per_seconds: u64) -> U256 {

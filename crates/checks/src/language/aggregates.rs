@@ -9,7 +9,7 @@ use chaintape_core::text::suggest;
 
 use super::{
     parser::{Parsed, Parser},
-    tokens::{Mistake, Token},
+    tokens::{SpannedError, Token},
     tree::{Aggregate, Event, Fold, Kind, Node, Over},
     value::Type,
 };
@@ -23,7 +23,7 @@ impl Parser<'_> {
         &mut self,
         fold: Fold,
         keyword: Range<usize>,
-    ) -> Result<(Type, Kind), Mistake> {
+    ) -> Result<(Type, Kind), SpannedError> {
         let contract = self.subject()?;
         let outer = self.bound.len();
         let (name, place) = self.name()?;
@@ -165,7 +165,7 @@ impl Parser<'_> {
         name: &str,
         place: Range<usize>,
         is_counted: bool,
-    ) -> Result<Event, Mistake> {
+    ) -> Result<Event, SpannedError> {
         let abis = self.abis_of(emitter);
         let (event, overloads) = match abis
             .iter()

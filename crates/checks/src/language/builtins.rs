@@ -9,167 +9,31 @@ use std::{collections::BTreeSet, mem};
 
 use alloy_dyn_abi::DynSolType;
 use alloy_json_abi::Function;
-use alloy_primitives::{Address, Selector, U256, keccak256};
-use chaintape_contracts::erc7201_slot;
+use alloy_primitives::Selector;
 use chaintape_core::text::suggest;
 use num_bigint::BigInt;
 
 use super::{
-    EvalContext,
+    fields::FIELDS,
+    functions::{FUNCTIONS, Parameter},
     parser::{Parsed, Parser},
     scope::ERC20,
-    tokens::{Mistake, Token},
-    tree::{AccountField, Fold, Kind, Node, Pure, View},
+    tokens::{SpannedError, Token},
+    tree::{AccountField, Fold, Kind, Node, View},
     value::{Type, Value},
 };
-use crate::activity::is_reentrant;
 
-type Fact = (&'static str, Type, fn(&EvalContext<'_>) -> Option<Value>);
+/// The built-ins that [`Parser::builtin`] parses itself.
+const SPECIAL_FORMS: &[&str] = &[
+    "final", "earlier", "reverts", "all", "any", "inflow", "outflow", "old", "approx", "count",
+    "sum", "storage", "call", "uint256",
+];
 
-fn int(number: u64) -> Value {
-    Value::Int(number.into())
+/// The names of all built-in functions.
+pub(super) fn builtin_names<'a>() -> impl Iterator<Item = &'a str> {
+    let functions = FUNCTIONS.iter().map(|function| function.name);
+    SPECIAL_FORMS.iter().copied().chain(functions)
 }
-
-static FACTS: [Fact; 19] = [
-    ("tx.from", Type::Address, |at| {
-        Some(Value::Address(at.transaction?.0.from))
-    }),
-    ("tx.origin", Type::Address, |at| {
-        Some(Value::Address(at.transaction?.0.from))
-    }),
-    ("tx.to", Type::Address, |at| {
-        Some(Value::Address(at.transaction?.0.to.unwrap_or_default()))
-    }),
-    ("tx.value", Type::Int, |at| {
-        Some(at.transaction?.0.value.into())
-    }),
-    ("tx.gas", Type::Int, |at| Some(int(at.transaction?.0.gas))),
-    ("tx.gasUsed", Type::Int, |at| {
-        Some(int(at.transaction?.1.gas_used()))
-    }),
-    ("tx.hash", Type::FixedBytes(32), |at| {
-        Some(at.transaction?.0.hash.into())
-    }),
-    ("tx.data", Type::Bytes, |at| {
-        Some(Value::Bytes(at.transaction?.0.input.clone()))
-    }),
-    ("tx.selector", Type::FixedBytes(4), |at| {
-        Some(Value::Bytes(
-            at.transaction?.0.input.iter().take(4).collect(),
-        ))
-    }),
-    ("msg.sender", Type::Address, |at| {
-        Some(Value::Address(at.frame?.caller))
-    }),
-    ("msg.value", Type::Int, |at| Some(at.frame?.value.into())),
-    ("msg.data", Type::Bytes, |at| {
-        Some(Value::Bytes(at.frame?.input.clone()))
-    }),
-    ("msg.sig", Type::FixedBytes(4), |at| {
-        Some(Value::Bytes(at.frame?.selector().into()))
-    }),
-    ("msg.reentrant", Type::Bool, |at| {
-        let frames = at.transaction?.1.calls.frames();
-        Some(Value::Bool(is_reentrant(
-            frames,
-            frames.element_offset(at.frame?)?,
-        )))
-    }),
-    ("block.number", Type::Int, |at| {
-        Some(at.rules.number_seen().into())
-    }),
-    ("block.timestamp", Type::Int, |at| {
-        Some(at.rules.block.timestamp.into())
-    }),
-    ("block.basefee", Type::Int, |at| {
-        Some(int(at.rules.block.basefee))
-    }),
-    ("block.coinbase", Type::Address, |at| {
-        Some(Value::Address(at.rules.block.beneficiary))
-    }),
-    ("block.chainid", Type::Int, |at| {
-        Some(int(at.rules.cfg.chain_id))
-    }),
-];
-
-/// Each with the types of its arguments, where `None` is anything that fits a word, and of its
-/// result.
-static FUNCTIONS: [(&str, &[Option<Type>], Type, Pure); 8] = [
-    ("abs", &[Some(Type::Int)], Type::Int, |values| {
-        Ok(Value::Int(values[0].number().magnitude().clone().into()))
-    }),
-    (
-        "min",
-        &[Some(Type::Int), Some(Type::Int)],
-        Type::Int,
-        |values| Ok(Value::Int(values[0].number().min(values[1].number()))),
-    ),
-    (
-        "max",
-        &[Some(Type::Int), Some(Type::Int)],
-        Type::Int,
-        |values| Ok(Value::Int(values[0].number().max(values[1].number()))),
-    ),
-    ("bytes32", &[None], Type::FixedBytes(32), |values| {
-        Ok(values[0].padded()?.into())
-    }),
-    (
-        "bytes4",
-        &[None],
-        Type::FixedBytes(4),
-        |values| match &values[0] {
-            Value::Bytes(_) => Ok(Value::Bytes(
-                values[0]
-                    .bytes()
-                    .iter()
-                    .copied()
-                    .chain([0; 4])
-                    .take(4)
-                    .collect(),
-            )),
-            number => u32::try_from(number.word()?)
-                .map(|own| Value::Bytes(own.to_be_bytes().into()))
-                .map_err(|_| format!("{number} does not fit bytes4")),
-        },
-    ),
-    ("address", &[None], Type::Address, |values| {
-        Ok(Value::Address(Address::from_word(values[0].word()?.into())))
-    }),
-    ("erc7201", &[Some(Type::Text)], Type::Int, |values| {
-        Ok(erc7201_slot(&String::from_utf8_lossy(&values[0].bytes())).into())
-    }),
-    ("mapping", &[None, None], Type::Int, |values| {
-        let [slot, key] = [values[0].padded()?, values[1].padded()?];
-        Ok(U256::from_be_bytes(keccak256([key, slot].concat()).0).into())
-    }),
-];
-
-pub(super) const FUNCTION_NAMES: [&str; 24] = [
-    "bytes4",
-    "final",
-    "earlier",
-    "reverts",
-    "all",
-    "any",
-    "inflow",
-    "outflow",
-    "keccak256",
-    "bytes",
-    "erc7201",
-    "old",
-    "approx",
-    "count",
-    "sum",
-    "storage",
-    "call",
-    "abs",
-    "min",
-    "max",
-    "uint256",
-    "bytes32",
-    "address",
-    "mapping",
-];
 
 impl Parser<'_> {
     pub(super) fn this(&self, start: usize) -> Parsed {
@@ -208,7 +72,7 @@ impl Parser<'_> {
                 return self.signing(name, start);
             }
             // Every built-in takes arguments, so `max()` must be the contract's function.
-            if !FUNCTION_NAMES.contains(&name) || self.peek(1) == Token::Sign(")") {
+            if builtin_names().all(|known| known != name) || self.peek(1) == Token::Sign(")") {
                 return self.method(start, self.this(start)?, name, place);
             }
             self.advance();
@@ -251,26 +115,27 @@ impl Parser<'_> {
                         start..end.end,
                         format!(
                             "unknown field `{name}`{}",
-                            suggest(&name, FACTS.iter().map(|fact| fact.0))
+                            suggest(&name, FIELDS.iter().map(|field| field.0))
                         ),
                     )
                 };
-                let (_, of, read) = FACTS
+                let (_, of, read) = FIELDS
                     .iter()
-                    .find(|fact| fact.0 == name)
+                    .find(|field| field.0 == name)
                     .ok_or_else(unknown)?;
                 if name.starts_with("msg.") && !self.is_in_call {
-                    let help = "start the check with `on FUNCTION:` or `during:`, or write `tx.from` or `tx.value`";
+                    let help = "start the check with `on FUNCTION:` or `during:`, or write \
+                        `tx.from` or `tx.value`";
                     return Err((start..end.end, format!("`{name}` is of one call; {help}")));
                 }
                 let kind = if name.starts_with("block.") {
-                    Kind::BlockFact(*read)
+                    Kind::BlockField(*read)
                 } else {
-                    Kind::Fact(*read)
+                    Kind::TxField(*read)
                 };
                 self.node(start, of.clone(), kind)
             }
-            "abi" if self.eat(".") => self.encoding(start),
+            "abi" if self.eat(".") => self.abi_function(start),
             _ => {
                 let this = self.this(start).ok();
                 if let Some(this) = &this
@@ -314,7 +179,9 @@ impl Parser<'_> {
         if self.scope.properties.iter().any(|(known, _)| known == name) {
             return format!("each actor has its own `{name}`; say whose, as in `alice.{name}`");
         } else if name == "holders" || name == "holder" {
-            return "`holders` and `holder` go in an aggregate, as in `sum(holders, balanceOf(holder))`".into();
+            return "`holders` and `holder` go in an aggregate, as in `sum(holders, \
+                balanceOf(holder))`"
+                .into();
         }
         this.into_iter().for_each(|this| self.note_unknown(this));
         let own = this.into_iter().flat_map(|this| self.abis_of(this));
@@ -387,77 +254,9 @@ impl Parser<'_> {
             })
     }
 
-    /// Parses `abi.encode`, `abi.encodePacked` or `abi.encodeCall`, starting after the dot.
-    fn encoding(&mut self, start: usize) -> Parsed {
-        let is_packed = match self.name()? {
-            ("encode", _) => false,
-            ("encodePacked", _) => true,
-            ("encodeCall", _) => return self.calldata(start),
-            (_, place) => {
-                return Err((
-                    place,
-                    "expected `encode`, `encodePacked` or `encodeCall`".into(),
-                ));
-            }
-        };
-        self.expect("(")?;
-        let values = self.list_until(")")?;
-        for value in values
-            .iter()
-            .filter(|value| value.declared_type().is_none())
-        {
-            let help = match value.of {
-                Type::Int if is_packed => {
-                    "a packed number needs its size, as in `uint8(1)` or `bytes32(0x01)`"
-                }
-                Type::Record(_) if is_packed => {
-                    "a list cannot be packed; give its values one by one"
-                }
-                _ => continue,
-            };
-            return Err((value.span.clone(), help.into()));
-        }
-        self.node(start, Type::Bytes, Kind::Encode { is_packed, values })
-    }
-
-    /// Parses `abi.encodeCall(vault.deposit, (5 ether, alice))`, starting at its opening
-    /// parenthesis.
-    fn calldata(&mut self, start: usize) -> Parsed {
-        self.expect("(")?;
-        let contract = if self.peek(1) == Token::Sign(",") {
-            self.this(start)?
-        } else {
-            let contract = self.primary()?;
-            self.expect(".")
-                .and_then(|()| self.typed(contract, &Type::Address))?
-        };
-        let (name, place) = self.name()?;
-        self.expect(",")?;
-        let arguments = if self.eat("(") {
-            self.list_until(")")?
-        } else {
-            vec![self.expression()?]
-        };
-        self.expect(")")?;
-        let outside = mem::replace(&mut self.allows_void, true);
-        let call = self.overload(start, contract, name, place, arguments);
-        self.allows_void = outside;
-        match call? {
-            Node {
-                kind: Kind::Call(function, mut nodes),
-                ..
-            } => {
-                // Only the contract's ABI is needed, and it may have no address yet.
-                nodes[0].kind = Kind::Constant(Value::Address(Address::ZERO));
-                self.node(start, Type::Bytes, Kind::Calldata(function, nodes))
-            }
-            other => Err((other.span, "expected a function".into())),
-        }
-    }
-
     /// Parses the arguments of `inflow` or `outflow`: a token or `ether`, and optionally an
     /// account.
-    fn flow(&mut self, is_inward: bool, start: usize) -> Result<(Type, Kind), Mistake> {
+    fn flow(&mut self, is_inward: bool, start: usize) -> Result<(Type, Kind), SpannedError> {
         let is_ether = self.peek(0) == Token::Name("ether");
         let token = if is_ether {
             None
@@ -528,18 +327,17 @@ impl Parser<'_> {
     }
 
     /// Parses the arguments of the built-in `name`, between its parentheses.
-    fn builtin(&mut self, name: &str, start: usize) -> Result<(Type, Kind), Mistake> {
-        if let Some((_, parameters, result, work)) =
-            FUNCTIONS.iter().find(|function| function.0 == name)
-        {
+    fn builtin(&mut self, name: &str, start: usize) -> Result<(Type, Kind), SpannedError> {
+        if let Some(function) = FUNCTIONS.iter().find(|function| function.name == name) {
             let mut arguments = Vec::new();
-            for wanted in *parameters {
+            for parameter in function.parameters {
                 if !arguments.is_empty() {
                     self.expect(",")?;
                 }
-                arguments.push(match wanted {
-                    Some(wanted) => self.expression_of(wanted)?,
-                    None => self.word()?,
+                arguments.push(match parameter {
+                    Parameter::Of(wanted) => self.expression_of(wanted)?,
+                    Parameter::Word => self.word()?,
+                    Parameter::Bytes => self.bytes()?,
                 });
             }
             if let Some(key) = arguments
@@ -551,7 +349,10 @@ impl Parser<'_> {
                     "a key of any length is not supported; call the mapping's getter".into(),
                 ));
             }
-            return Ok((result.clone(), Kind::Function(*work, arguments)));
+            return Ok((
+                function.returns.clone(),
+                Kind::Function(function.evaluate, arguments),
+            ));
         }
         match name {
             "old" | "inflow" | "outflow" if self.is_in_old => Err((
@@ -562,9 +363,14 @@ impl Parser<'_> {
                 let outside = mem::replace(&mut self.is_in_old, true);
                 let inner = self.expression()?;
                 self.is_in_old = outside;
-                if inner.has(&|kind| matches!(kind, Kind::Bound(..))) && !inner.has(&Kind::may_read_state) {
+                if inner.has(&|kind| matches!(kind, Kind::Bound(..)))
+                    && !inner.has(&Kind::may_read_state)
+                {
                     let help = "a state variable of the same name is written as in `this.fee`";
-                    return Err((inner.span, format!("an argument or a field was no other before; {help}")));
+                    return Err((
+                        inner.span,
+                        format!("an argument or a field was no other before; {help}"),
+                    ));
                 }
                 Ok((inner.of.clone(), Kind::Old(Box::new(inner))))
             }
@@ -577,7 +383,8 @@ impl Parser<'_> {
                 inner if inner.is_of_logs() => Ok((Type::Int, Kind::Earlier(Box::new(inner)))),
                 inner => Err((
                     inner.span,
-                    "only logs are known of earlier transactions: give a token's flow, or a count or sum of events"
+                    "only logs are known of earlier transactions: \
+                     give a token's flow, or a count or sum of events"
                         .into(),
                 )),
             },
@@ -586,13 +393,6 @@ impl Parser<'_> {
             "all" => self.aggregate(Fold::All, start..start + name.len()),
             "any" => self.aggregate(Fold::Any, start..start + name.len()),
             "inflow" | "outflow" => self.flow(name == "inflow", start),
-            "bytes" => {
-                Ok((Type::Bytes, Kind::Function(|values| Ok(Value::Bytes(values[0].bytes())), vec![self.bytes()?])))
-            }
-            "keccak256" => {
-                let hash = |values: &[Value]| Ok(keccak256(values[0].bytes()).into());
-                Ok((Type::FixedBytes(32), Kind::Function(hash, vec![self.bytes()?])))
-            }
             "storage" => {
                 let first = self.word()?;
                 let nodes = if self.eat(",") {
@@ -607,7 +407,7 @@ impl Parser<'_> {
         }
     }
 
-    fn approx(&mut self) -> Result<(Type, Kind), Mistake> {
+    fn approx(&mut self) -> Result<(Type, Kind), SpannedError> {
         const PARTS: u32 = 1_000_000_000;
         let value = self.expression_of(&Type::Int)?;
         self.expect(",")?;
@@ -633,7 +433,7 @@ impl Parser<'_> {
         ))
     }
 
-    fn inline_call(&mut self) -> Result<(Type, Kind), Mistake> {
+    fn inline_call(&mut self) -> Result<(Type, Kind), SpannedError> {
         let contract = self.expression_of(&Type::Address)?;
         self.expect(",")?;
         if let Some(selector) = self.selector() {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use chaintape_document::Diagnostic;
 
-use super::tokens::Mistake;
+use super::tokens::SpannedError;
 
 /// A syntax error, an unknown name or a type error in an expression.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -24,8 +24,8 @@ impl ExpressionError {
     }
 }
 
-impl From<Mistake> for ExpressionError {
-    fn from((span, message): Mistake) -> Self {
+impl From<SpannedError> for ExpressionError {
+    fn from((span, message): SpannedError) -> Self {
         Self { span, message }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, ops::Range};
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Bytes, U256};
-use chaintape_contracts::{Position, StorageType, describe_revert};
+use chaintape_contracts::{LayoutError, Position, StorageType, describe_revert};
 use chaintape_evm::{Location, Recorder, State, observed_view, real_nonce};
 use chaintape_history::Receipt;
 use num_bigint::{BigInt, Sign};
@@ -19,37 +19,39 @@ use crate::activity::flow;
 
 /// Stands in for a transaction's addresses in a baseline term. Nobody has its key, so it is no
 /// holder.
-pub(super) const NOBODY: Address = Address::new(*b"chaintape: no holder");
+pub(super) const PLACEHOLDER_ADDRESS: Address = Address::new(*b"chaintape: no holder");
 
 /// The reason why a node has no value.
 pub(super) enum Fault {
     /// `old` reads a contract that this transaction creates.
-    Unborn,
+    NotYetDeployed,
     /// The address that is called has no code.
     NoCode(Range<usize>, Address),
     /// The address whose events or storage are read has no code, so they would always be empty.
-    Vacuous(Range<usize>, Address),
+    NotAContract(Range<usize>, Address),
     /// A call reverted, halted, or returned data that does not match its ABI.
-    Refused(Range<usize>, String),
-    At(Range<usize>, String),
+    CallFailed(Range<usize>, String),
+    /// Any other error, with its message.
+    Other(Range<usize>, String),
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unborn => f.write_str("not yet deployed"),
+            Self::NotYetDeployed => f.write_str("not yet deployed"),
             Self::NoCode(_, address) => write!(f, "{address:#x} has no code"),
-            Self::Vacuous(_, address) => write!(
+            Self::NotAContract(_, address) => write!(
                 f,
                 "{address:#x} has no code, and so neither events nor storage"
             ),
-            Self::Refused(_, cause) | Self::At(_, cause) => f.write_str(cause),
+            Self::CallFailed(_, cause) | Self::Other(_, cause) => f.write_str(cause),
         }
     }
 }
 
+/// Returns a function that turns an error into a fault at this node, for `map_err`.
 pub(super) fn fault<E: ToString>(node: &Node) -> impl Fn(E) -> Fault {
-    |cause| Fault::At(node.span.clone(), cause.to_string())
+    |cause| Fault::Other(node.span.clone(), cause.to_string())
 }
 
 #[derive(Clone, Copy)]
@@ -57,17 +59,18 @@ pub(super) struct Evaluator<'a> {
     pub(super) at: EvalContext<'a>,
     /// The values of the names that the enclosing aggregates and trigger bind.
     pub(super) bound: &'a [Value],
+    /// Whether the evaluator is inside `old`.
     pub(super) is_before: bool,
-    /// Whether every address of the transaction and the call evaluates to [`NOBODY`].
+    /// Whether every address of the transaction and the call evaluates to [`PLACEHOLDER_ADDRESS`].
     pub(super) is_anonymous: bool,
     /// The recorder of state reads, if they are being tracked.
     pub(super) recorder: Option<&'a Recorder<'a>>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn new(moment: &EvalContext<'a>) -> Self {
+    pub(super) fn new(context: &EvalContext<'a>) -> Self {
         Self {
-            at: *moment,
+            at: *context,
             bound: &[],
             is_before: false,
             is_anonymous: false,
@@ -97,7 +100,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Fails if the address has no code before, during or after the transaction.
-    pub(super) fn need_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
+    pub(super) fn require_contract(self, node: &Node, address: Address) -> Result<(), Fault> {
         let has_code = |state: &dyn State| {
             Location::Code(address)
                 .word_in(state)
@@ -109,7 +112,7 @@ impl<'a> Evaluator<'a> {
         if is_contract {
             Ok(())
         } else {
-            Err(Fault::Vacuous(node.span.clone(), address))
+            Err(Fault::NotAContract(node.span.clone(), address))
         }
     }
 
@@ -185,7 +188,7 @@ impl<'a> Evaluator<'a> {
             }
             Kind::Reverts(inner) => match self.value(inner) {
                 Ok(_) => Ok(Value::Bool(false)),
-                Err(Fault::Refused(..) | Fault::NoCode(..) | Fault::Unborn) => {
+                Err(Fault::CallFailed(..) | Fault::NoCode(..) | Fault::NotYetDeployed) => {
                     Ok(Value::Bool(true))
                 }
                 Err(other) => Err(other),
@@ -250,7 +253,7 @@ impl<'a> Evaluator<'a> {
                     .storage(contract, self.word(&nodes[1])?)
                     .map_err(fault(node))?;
                 if word.is_zero() {
-                    self.need_contract(node, contract)?;
+                    self.require_contract(node, contract)?;
                 }
                 Ok(word.into())
             }
@@ -259,10 +262,10 @@ impl<'a> Evaluator<'a> {
                 let number = Value::Int(self.value(inner)?.number());
                 number.to_abi(kind).map(|_| number).map_err(fault(node))
             }
-            Kind::Fact(_) if self.is_anonymous && node.of == Type::Address => {
-                Ok(Value::Address(NOBODY))
+            Kind::TxField(_) if self.is_anonymous && node.of == Type::Address => {
+                Ok(Value::Address(PLACEHOLDER_ADDRESS))
             }
-            Kind::Fact(read) | Kind::BlockFact(read) => read(&self.at)
+            Kind::TxField(read) | Kind::BlockField(read) => read(&self.at)
                 .ok_or("no transaction was sent")
                 .map_err(fault(node)),
             Kind::Named(index) => self
@@ -317,10 +320,7 @@ impl<'a> Evaluator<'a> {
                 let encoded = |own: &Node| {
                     let value = self.value(own)?;
                     own.declared_type()
-                        .map_or_else(
-                            || value.to_widest(&own.of),
-                            |kind| value.to_abi(&kind).map_err(Into::into),
-                        )
+                        .map_or_else(|| value.to_widest(&own.of), |kind| Ok(value.to_abi(&kind)?))
                         .map_err(fault(own))
                 };
                 let values = values.iter().map(encoded).collect::<Result<Vec<_>, _>>()?;
@@ -338,14 +338,19 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn stored(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<Value, Fault> {
-        let (contract, position) = self.locate(node, path, nodes)?;
-        let slots = |slot| {
+    /// A reader of the contract's storage, in the form that layouts take.
+    fn slots_of(self, contract: Address) -> impl Fn(U256) -> Result<U256, LayoutError> {
+        move |slot| {
             self.at
                 .state
                 .storage(contract, slot)
                 .map_err(|error| error.to_string().into())
-        };
+        }
+    }
+
+    fn stored(self, node: &Node, path: &Path, nodes: &[Node]) -> Result<Value, Fault> {
+        let (contract, position) = self.locate(node, path, nodes)?;
+        let slots = self.slots_of(contract);
         if path.is_length {
             path.kind
                 .length(position, &slots)
@@ -363,7 +368,7 @@ impl<'a> Evaluator<'a> {
         match &node.kind {
             Kind::Storage(nodes) => {
                 let contract = self.address(&nodes[0])?;
-                self.need_contract(node, contract)?;
+                self.require_contract(node, contract)?;
                 Ok((
                     contract,
                     self.word(&nodes[1])?,
@@ -412,16 +417,11 @@ impl<'a> Evaluator<'a> {
             .is_zero()
         {
             if self.is_before && self.is_created(contract) {
-                return Err(Fault::Unborn);
+                return Err(Fault::NotYetDeployed);
             }
-            self.need_contract(node, contract)?;
+            self.require_contract(node, contract)?;
         }
-        let slots = |slot| {
-            self.at
-                .state
-                .storage(contract, slot)
-                .map_err(|error| error.to_string().into())
-        };
+        let slots = self.slots_of(contract);
         let walk = || {
             let mut position = path.variable.position;
             let mut subscripts = subscripts.iter();
@@ -454,8 +454,8 @@ impl<'a> Evaluator<'a> {
         if let Some(token) =
             token.filter(|&token| self.at.logs.iter().all(|log| log.address != token))
         {
-            self.need_contract(balance, token)?;
-            if !balance.is_about_nobody() {
+            self.require_contract(balance, token)?;
+            if !balance.is_of_zero_address() {
                 self.value(balance)?;
             }
         }
@@ -509,7 +509,7 @@ impl<'a> Evaluator<'a> {
             } else {
                 describe_revert(&output, None)
             };
-            return Err(Fault::Refused(
+            return Err(Fault::CallFailed(
                 node.span.clone(),
                 format!("the call failed: {reason}"),
             ));
@@ -522,15 +522,15 @@ impl<'a> Evaluator<'a> {
             .is_none_or(|account| account.is_empty_code_hash())
             && output.is_empty()
         {
-            let is_unborn = self.is_before && self.is_created(contract);
-            return Err(if is_unborn {
-                Fault::Unborn
+            let is_not_yet_deployed = self.is_before && self.is_created(contract);
+            return Err(if is_not_yet_deployed {
+                Fault::NotYetDeployed
             } else {
                 Fault::NoCode(node.span.clone(), contract)
             });
         }
         function
             .decode(&output)
-            .map_err(|cause| Fault::Refused(node.span.clone(), cause))
+            .map_err(|cause| Fault::CallFailed(node.span.clone(), cause))
     }
 }

@@ -1,11 +1,10 @@
 //! A function call that is written as an expression, but is sent as a transaction instead of being
 //! evaluated.
 
-use super::{EvalError, ExpressionError};
 use alloy_primitives::{Address, Bytes};
 
 use super::{
-    EvalContext, Expression, Scope, Type, Value,
+    EvalContext, EvalError, Expression, ExpressionError, Scope, Type, Value,
     evaluate::Evaluator,
     parser::Parser,
     tree::{Kind, Node, View},
@@ -38,11 +37,10 @@ impl Invocation {
                 function,
                 operands,
             }),
-            _ => Err((
-                0..text.len(),
-                "expected a call, such as `token.approve(pool, 5 ether)`".into(),
-            )
-                .into()),
+            _ => Err(ExpressionError {
+                span: 0..text.len(),
+                message: "expected a call, such as `token.approve(pool, 5 ether)`".into(),
+            }),
         }
     }
 
@@ -52,16 +50,14 @@ impl Invocation {
     }
 
     /// Evaluates the arguments, and returns the contract's address and the calldata.
-    pub fn encode(&self, moment: &EvalContext<'_>) -> Result<(Address, Bytes), EvalError> {
+    pub fn encode(&self, context: &EvalContext<'_>) -> Result<(Address, Bytes), EvalError> {
         let encoded =
-            Evaluator::new(moment).encode(&self.whole.root, &self.function, &self.operands);
-        encoded
-            .map_err(|fault| self.whole.describe(&fault))
-            .map_err(Into::into)
+            Evaluator::new(context).encode(&self.whole.root, &self.function, &self.operands);
+        encoded.map_err(|fault| self.whole.describe(&fault).into())
     }
 
     /// Decodes the function's return data.
     pub fn decode(&self, output: &[u8]) -> Result<Value, EvalError> {
-        self.function.decode(output).map_err(Into::into)
+        Ok(self.function.decode(output)?)
     }
 }

@@ -7,12 +7,12 @@
 
 use std::sync::Arc;
 
-use super::EvalError;
 use chaintape_core::text::{printable, shorten};
 use chaintape_evm::{Executed, FrameKind, Recorder, Rules, State};
+use chaintape_history::Transfer;
 
 use super::{
-    EvalContext, Expression, Holders, Value,
+    EvalContext, EvalError, Expression, Holders, Type, Value,
     evaluate::{Evaluator, Fault},
     tree::{Fold, Kind, Node, Over},
     trigger::Trigger,
@@ -56,7 +56,7 @@ impl Expression {
     /// Evaluates the expression after the transaction, and formats the value. Returns `None` if
     /// `old` reads a contract that this transaction creates.
     pub fn value(&self, tx: &Executed<'_>) -> Result<Option<String>, EvalError> {
-        self.value_with(tx, Holders::Unknown).map_err(Into::into)
+        Ok(self.value_with(tx, Holders::Unknown)?)
     }
 
     pub(crate) fn value_with(
@@ -64,11 +64,11 @@ impl Expression {
         tx: &Executed<'_>,
         holders: Holders<'_>,
     ) -> Result<Option<String>, String> {
-        self.after(tx, holders, |moment| {
-            match Evaluator::new(moment).value(&self.root) {
+        self.after(tx, holders, |at| {
+            match Evaluator::new(at).value(&self.root) {
                 Ok(Value::Text(text)) => Ok(Some(printable(&text).into_owned())),
                 Ok(value) => Ok(Some(value.to_string())),
-                Err(Fault::Unborn) => Ok(None),
+                Err(Fault::NotYetDeployed) => Ok(None),
                 Err(fault) => Err(self.describe(&fault)),
             }
         })
@@ -83,8 +83,8 @@ impl Expression {
     pub(crate) fn run(&self, tx: &Executed<'_>, context: &mut CheckContext<'_>) -> Verdict {
         let holders = context.holders(tx);
         let (verdict, is_vacuous) = match self.trigger {
-            Trigger::Transaction => self.after(tx, holders, |moment| {
-                self.decide(&self.root, Evaluator::new(moment), &String::new)
+            Trigger::Transaction => self.after(tx, holders, |at| {
+                self.decide(&self.root, Evaluator::new(at), &String::new)
             }),
             _ => tx.after(|end| self.within(tx, end, holders)),
         };
@@ -92,9 +92,9 @@ impl Expression {
         match verdict {
             Verdict::Error(_)
                 if self
-                    .excuse
+                    .skip_when
                     .as_ref()
-                    .is_some_and(|excuse| excuse.value(tx) == Ok(Some("true".into()))) =>
+                    .is_some_and(|skip_when| skip_when.value(tx) == Ok(Some("true".into()))) =>
             {
                 Verdict::NotTriggered
             }
@@ -141,7 +141,7 @@ impl Expression {
                 };
                 (failure.into(), false)
             }
-            Err(Fault::Unborn) => (Verdict::NotTriggered, true),
+            Err(Fault::NotYetDeployed) => (Verdict::NotTriggered, true),
             Err(fault) => (
                 Verdict::Error(format!("{}{}", self.describe(&fault), occasion())),
                 false,
@@ -221,7 +221,8 @@ impl Expression {
                     )
                 }
             };
-            (whole, is_all_vacuous) = (whole.and(verdict), is_all_vacuous && is_vacuous);
+            whole = whole.and(verdict);
+            is_all_vacuous &= is_vacuous;
             if matches!(whole, Verdict::Failed { .. }) {
                 break;
             }
@@ -250,14 +251,14 @@ impl Expression {
             let state = &journal.snapshot(end.journal, tx.before);
             let logs = tx.execution.logs().get(..end.logs).unwrap_or_default();
             let transaction = Some((tx.transaction, tx.execution));
-            let moment = EvalContext {
+            let at = EvalContext {
                 state,
                 logs,
                 calls,
                 transaction,
                 ..self.still(tx.rules, tx.before)
             };
-            matches!(Evaluator::new(&moment).holds(&self.root), Ok(false))
+            matches!(Evaluator::new(&at).holds(&self.root), Ok(false))
         };
         ends.into_iter()
             .rev()
@@ -269,13 +270,9 @@ impl Expression {
     /// The token that the expression's value is an amount of, if it is an amount of ether or a
     /// token.
     pub fn unit(&self, tx: &Executed<'_>) -> Option<Token> {
-        self.after(tx, Holders::Unknown, |moment| match self.root.asset()? {
+        self.after(tx, Holders::Unknown, |at| match self.root.asset()? {
             None => Some(Token::ether()),
-            Some(token) => Token::at(
-                tx.rules,
-                moment.state,
-                Evaluator::new(moment).address(token).ok()?,
-            ),
+            Some(token) => Token::at(tx.rules, at.state, Evaluator::new(at).address(token).ok()?),
         })
     }
 
@@ -287,21 +284,21 @@ impl Expression {
         tx: &Executed<'_>,
         context: &mut CheckContext<'_>,
     ) -> Verdict {
-        let [before, after] = self.after(tx, context.holders(tx), |moment| {
-            [Evaluator::new(moment).before(), Evaluator::new(moment)]
+        let [before, after] = self.after(tx, context.holders(tx), |at| {
+            [Evaluator::new(at).before(), Evaluator::new(at)]
                 .map(|evaluator| evaluator.value(&self.root).err())
         });
         let is_absent = |fault: &Option<Fault>| {
             matches!(
                 fault,
-                Some(Fault::NoCode(..) | Fault::Vacuous(..) | Fault::Unborn)
+                Some(Fault::NoCode(..) | Fault::NotAContract(..) | Fault::NotYetDeployed)
             )
         };
         // An unrelated transaction may change what the check reads before its contracts are
         // deployed.
         if context.is_indirect && is_absent(&before) && is_absent(&after) {
             return Verdict::NotTriggered;
-        } else if let Some(Fault::Vacuous(..)) = after {
+        } else if let Some(Fault::NotAContract(..)) = after {
             context.run.refusals.push(reason.clone());
         }
         Verdict::Error(reason)
@@ -312,22 +309,21 @@ impl Expression {
             .is_some_and(|own| contract.address(&self.addresses) == Some(own))
     }
 
-    fn movements(&self) -> Vec<&Node> {
-        self.standing_root()
-            .map(|root| root.movements(&|emitter| self.is_own(emitter)))
+    fn foreign_activity(&self) -> Vec<&Node> {
+        self.untriggered_root()
+            .map(|root| root.foreign_activity(&|emitter| self.is_own(emitter)))
             .unwrap_or_default()
     }
 
     /// Whether the expression reads any state whose value does not depend on which transaction ran.
     pub fn has_standing_readings(&self) -> bool {
-        self.standing_root().is_some_and(|root| {
-            !root.standing_readings().is_empty() || !root.over_holders().is_empty()
-        })
+        self.untriggered_root()
+            .is_some_and(|root| !root.state_reads().is_empty() || !root.over_holders().is_empty())
     }
 
     /// Whether the expression reads another contract's events, or the flows of another account.
     pub fn reads_foreign_events(&self) -> bool {
-        self.movements().iter().any(|node| match &node.kind {
+        self.foreign_activity().iter().any(|node| match &node.kind {
             Kind::Flow { balance, .. } => !balance
                 .children()
                 .into_iter()
@@ -367,17 +363,17 @@ impl Expression {
                         .iter()
                         .any(|frame| !frame.value.is_zero());
                 }
-                _ => Some(chaintape_history::Transfer::TOPIC),
+                _ => Some(Transfer::TOPIC),
             };
             tx.execution
                 .logs()
                 .iter()
                 .any(|log| log.topics().first() == topic.as_ref())
         };
-        let mut moving = self.movements().into_iter().filter(may_move);
+        let mut moving = self.foreign_activity().into_iter().filter(may_move);
         moving.any(|node| {
-            !self.after(tx, Holders::Unknown, |moment| {
-                is_still(node, Evaluator::new(moment))
+            !self.after(tx, Holders::Unknown, |at| {
+                is_still(node, Evaluator::new(at))
             })
         })
     }
@@ -386,19 +382,19 @@ impl Expression {
     /// to block.
     pub(crate) fn names_the_block(&self) -> bool {
         self.root
-            .has(&|kind| matches!(kind, Kind::BlockFact(_) | Kind::Defined(..)))
+            .has(&|kind| matches!(kind, Kind::BlockField(_) | Kind::Defined(..)))
     }
 
     /// Evaluates each of the expression's [state reads](Node::state_reads). One that fails gives
     /// `None`.
-    pub(crate) fn standing_values(
+    pub(crate) fn state_read_values(
         &self,
         rules: &Rules,
         state: &Recorder<'_>,
     ) -> Vec<Option<Value>> {
         let mut readings = self
-            .standing_root()
-            .map(Node::standing_readings)
+            .untriggered_root()
+            .map(Node::state_reads)
             .unwrap_or_default();
         readings.sort_by_key(|node| &self.text[node.span.clone()]);
         readings.dedup_by_key(|node| &self.text[node.span.clone()]);
@@ -411,8 +407,8 @@ impl Expression {
 
     /// The subexpressions that explain the expression's value, each with its value before and
     /// after.
-    pub fn parts(&self, moment: &EvalContext<'_>) -> Vec<Part> {
-        self.parts_of(&self.root, Evaluator::new(moment))
+    pub fn parts(&self, at: &EvalContext<'_>) -> Vec<Part> {
+        self.parts_of(&self.root, Evaluator::new(at))
     }
 
     /// Collects the parts of `root`. For `all` and `any`, they are the parts for one event, call or
@@ -436,9 +432,7 @@ impl Expression {
                 {
                     false
                 }
-                Kind::Aggregate(_) if std::ptr::eq(node, root) && node.of == super::Type::Bool => {
-                    false
-                }
+                Kind::Aggregate(_) if std::ptr::eq(node, root) && node.of == Type::Bool => false,
                 _ => is_compared || node.is_reading(),
             };
             if is_shown && parts.iter().all(|part| part.expression != expression) {
@@ -456,7 +450,7 @@ impl Expression {
                 && let Some(condition) = aggregate
                     .condition
                     .as_ref()
-                    .filter(|_| node.of == super::Type::Bool)
+                    .filter(|_| node.of == Type::Bool)
                 && let Some(values) = after
                     .total(node, aggregate)
                     .ok()

@@ -10,9 +10,9 @@ use chaintape_core::text::{count, suggest};
 
 use super::{
     Expression,
-    builtins::FUNCTION_NAMES,
+    builtins::builtin_names,
     parser::{Parsed, Parser},
-    tokens::{Mistake, Token},
+    tokens::{SpannedError, Token},
     tree::{AccountField, Kind, Node, View},
     value::{Type, Value},
 };
@@ -151,7 +151,8 @@ impl<'a> Parser<'a> {
                     Ok(Some(_)) => {
                         let account = format!("address({}).{name}", &self.text[whole.span]);
                         let help = format!(
-                            "write `{name}` in a check of that contract, or `{account}` for the account's"
+                            "write `{name}` in a check of that contract, or `{account}` for the \
+                             account's"
                         );
                         Err((place, format!("`{name}` is a state variable too; {help}")))
                     }
@@ -272,7 +273,8 @@ impl<'a> Parser<'a> {
             return Err((
                 place,
                 format!(
-                    "this may be {first} or {second}; give its arguments their types, as in `uint8(1)`"
+                    "this may be {first} or {second}; give its arguments their types, as in \
+                     `uint8(1)`"
                 ),
             ));
         }
@@ -300,7 +302,7 @@ impl<'a> Parser<'a> {
                     .iter()
                     .flat_map(|abi| abi.functions.keys())
                     .map(String::as_str)
-                    .chain(FUNCTION_NAMES);
+                    .chain(builtin_names());
                 let help = Some(suggest(name, known)).filter(|help| help.contains("did you mean"));
                 let help = help.unwrap_or_else(|| {
                     format!("; give the contract's ABI, or write call(this, \"{name}()(uint256)\")")
@@ -349,7 +351,7 @@ impl<'a> Parser<'a> {
         function: &Function,
         arguments: Vec<Node>,
         place: Range<usize>,
-    ) -> Result<(Type, Kind), Mistake> {
+    ) -> Result<(Type, Kind), SpannedError> {
         let resolve = |parameters: &[Param]| {
             parameters
                 .iter()
@@ -380,7 +382,8 @@ impl<'a> Parser<'a> {
                 return Err((
                     place,
                     format!(
-                        "{} returns nothing; in `call`, a signature ends in the types that it returns",
+                        "{} returns nothing; in `call`, a signature ends in the types that it \
+                         returns",
                         function.signature()
                     ),
                 ));

@@ -6,15 +6,18 @@
 //! computes a tree's value in an [`EvalContext`], and [`judging`] turns values into verdicts. A new
 //! built-in function is a row in [`functions`].
 
+mod abi;
 mod aggregates;
 mod builtins;
-mod census;
+mod context;
 mod error;
 mod evaluate;
+mod fields;
+mod functions;
+mod holder_totals;
 mod invocation;
 mod judging;
 mod members;
-mod moment;
 mod numbers;
 mod operators;
 mod parser;
@@ -28,21 +31,22 @@ mod value;
 mod variables;
 
 use alloy_primitives::{Address, U256};
+use chaintape_contracts::StorageType;
 use chaintape_document::Diagnostic;
 
 use self::{
     evaluate::{Evaluator, Fault},
     parser::Parser,
-    tokens::Mistake,
+    tokens::SpannedError,
     tree::{Kind, Node},
     trigger::Trigger,
 };
 
 pub use self::{
-    census::{HolderTotals, OnState},
+    context::{EvalContext, Holders},
     error::{EvalError, ExpressionError},
+    holder_totals::{HolderTotals, OnState},
     invocation::Invocation,
-    moment::{EvalContext, Holders},
     scope::Scope,
     signatures::Key,
     value::{Type, Value},
@@ -65,7 +69,7 @@ pub struct Expression {
     /// Whether it is acceptable that the check never runs.
     is_optional: bool,
     /// The `skipWhen` condition: if it is true, an evaluation error skips the check.
-    excuse: Option<Box<Self>>,
+    skip_when: Option<Box<Self>>,
     /// The values of the scope's addresses and of the variables, for judging transactions.
     addresses: Vec<Address>,
     variables: Vec<Value>,
@@ -113,26 +117,22 @@ impl Expression {
     }
 
     fn new(text: String, root: Node) -> Self {
-        let (this, name, description, is_optional, excuse, addresses, variables) =
-            Default::default();
-        let operations = root.operations();
-        let trigger = Trigger::Transaction;
         Self {
             text,
+            operations: root.operations(),
             root,
-            operations,
-            trigger,
-            this,
-            name,
-            description,
-            is_optional,
-            excuse,
-            addresses,
-            variables,
+            trigger: Trigger::Transaction,
+            this: None,
+            name: None,
+            description: None,
+            is_optional: false,
+            skip_when: None,
+            addresses: Vec::new(),
+            variables: Vec::new(),
         }
     }
 
-    fn of(text: &str, root: Node) -> Result<Self, Mistake> {
+    fn of(text: &str, root: Node) -> Result<Self, SpannedError> {
         match Self::new(text.into(), root) {
             own if own.operations <= MAX_OPERATIONS => Ok(own),
             own => Err((
@@ -167,12 +167,12 @@ impl Expression {
         self,
         description: Option<String>,
         is_optional: bool,
-        excuse: Option<Self>,
+        skip_when: Option<Self>,
     ) -> Self {
         Self {
             description,
             is_optional,
-            excuse: excuse.map(Box::new),
+            skip_when: skip_when.map(Box::new),
             ..self
         }
     }
@@ -183,13 +183,13 @@ impl Expression {
 
     /// Supplies the values of the scope's addresses and of the variables, for judging transactions.
     pub fn given(self, addresses: Vec<Address>, variables: Vec<Value>) -> Self {
-        let excuse = self
-            .excuse
-            .map(|excuse| Box::new(excuse.given(addresses.clone(), variables.clone())));
+        let skip_when = self
+            .skip_when
+            .map(|skip_when| Box::new(skip_when.given(addresses.clone(), variables.clone())));
         Self {
             addresses,
             variables,
-            excuse,
+            skip_when,
             ..self
         }
     }
@@ -253,11 +253,10 @@ impl Expression {
     }
 
     /// Evaluates the expression. An error names the subexpression that failed, and why.
-    pub fn evaluate(&self, moment: &EvalContext<'_>) -> Result<Value, EvalError> {
-        Evaluator::new(moment)
+    pub fn evaluate(&self, context: &EvalContext<'_>) -> Result<Value, EvalError> {
+        Evaluator::new(context)
             .value(&self.root)
-            .map_err(|fault| self.describe(&fault))
-            .map_err(Into::into)
+            .map_err(|fault| self.describe(&fault).into())
     }
 
     /// Whether the expression is a storage slot, or a state variable of at most one word, so that
@@ -265,8 +264,7 @@ impl Expression {
     pub fn is_assignable(&self) -> bool {
         match &self.root.kind {
             Kind::Stored(path, _) => {
-                !path.is_length
-                    && matches!(*path.kind, chaintape_contracts::StorageType::Word { .. })
+                !path.is_length && matches!(*path.kind, StorageType::Word { .. })
             }
             kind => matches!(kind, Kind::Storage(_)),
         }
@@ -276,23 +274,23 @@ impl Expression {
     /// the new word. Other variables packed in the slot keep their values.
     pub fn assign(
         &self,
-        moment: &EvalContext<'_>,
+        context: &EvalContext<'_>,
         value: &Value,
     ) -> Result<(Address, U256, U256), EvalError> {
-        Evaluator::new(moment)
+        Evaluator::new(context)
             .assign(&self.root, value)
             .map_err(|fault| self.describe(&fault).into())
     }
 
     fn describe(&self, fault: &Fault) -> String {
         match fault {
-            Fault::At(span, _)
-            | Fault::Refused(span, _)
+            Fault::Other(span, _)
+            | Fault::CallFailed(span, _)
             | Fault::NoCode(span, _)
-            | Fault::Vacuous(span, _) => {
+            | Fault::NotAContract(span, _) => {
                 format!("`{}`: {fault}", &self.text[span.clone()])
             }
-            Fault::Unborn => fault.to_string(),
+            Fault::NotYetDeployed => fault.to_string(),
         }
     }
 
@@ -306,7 +304,7 @@ impl Expression {
     }
 
     /// The expression's tree, if it has no trigger and so is about the state between transactions.
-    fn standing_root(&self) -> Option<&Node> {
+    fn untriggered_root(&self) -> Option<&Node> {
         (!self.looks_inside()).then_some(&self.root)
     }
 }

@@ -5,7 +5,7 @@ use num_bigint::BigInt;
 
 use super::{
     parser::Parser,
-    tokens::{Mistake, Token},
+    tokens::{SpannedError, Token},
 };
 
 const TIME_UNITS: [(&str, u32); 6] = [
@@ -19,7 +19,7 @@ const TIME_UNITS: [(&str, u32); 6] = [
 
 impl Parser<'_> {
     /// Consumes the unit after a number, if there is one, and returns its factor.
-    fn unit(&mut self) -> Result<Option<BigInt>, Mistake> {
+    fn unit(&mut self) -> Result<Option<BigInt>, SpannedError> {
         let Token::Name(name) = self.peek(0) else {
             return Ok(None);
         };
@@ -46,7 +46,7 @@ impl Parser<'_> {
     }
 
     /// Parses a number with its unit, and multiplies it by `scale`. The result must be an integer.
-    pub(super) fn number(&mut self, scale: u64) -> Result<BigInt, Mistake> {
+    pub(super) fn number(&mut self, scale: u64) -> Result<BigInt, SpannedError> {
         let place = self.advance();
         let unit = self.unit()?;
         if matches!(self.text[place.clone()].as_bytes(), [b'0', b'0'..=b'9', ..]) {
@@ -65,7 +65,8 @@ impl Parser<'_> {
         let problem = match unit {
             Some(_) => "this has more decimals than its unit",
             None => {
-                "numbers are whole here; add a unit, as in `1.5 ether`, or scale both sides, as in `a * 100 >= b * 99`"
+                "numbers are whole here; add a unit, as in `1.5 ether`, or scale both sides, as in \
+                 `a * 100 >= b * 99`"
             }
         };
         let numerator = numerator * unit.unwrap_or_else(|| 1.into()) * scale;

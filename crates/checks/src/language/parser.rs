@@ -16,7 +16,7 @@ use num_bigint::BigInt;
 use super::{
     Scope,
     operators::OPERATORS,
-    tokens::{Mistake, Token, tokens, unescaped},
+    tokens::{SpannedError, Token, tokens, unescaped},
     tree::{Kind, Node, Pure},
     value::{Type, Value},
 };
@@ -25,7 +25,7 @@ const MAX_NESTING: usize = 32;
 const MAX_HEIGHT: usize = 100;
 const MAX_BYTES: usize = 10_000;
 
-pub(super) type Parsed = Result<Node, Mistake>;
+pub(super) type Parsed = Result<Node, SpannedError>;
 
 pub(super) struct Parser<'a> {
     pub(super) text: &'a str,
@@ -51,7 +51,7 @@ impl<'a> Parser<'a> {
         text: &'a str,
         scope: &'a Scope,
         variables: &'a [(String, Type)],
-    ) -> Result<Self, Mistake> {
+    ) -> Result<Self, SpannedError> {
         if text.len() > MAX_BYTES {
             return Err((0..0, format!("an expression has at most {MAX_BYTES} bytes")));
         }
@@ -112,7 +112,7 @@ impl<'a> Parser<'a> {
         place
     }
 
-    pub(super) fn expected(&self, what: &str) -> Mistake {
+    pub(super) fn expected(&self, what: &str) -> SpannedError {
         let found = if self.peek(0) == Token::End {
             "the end".into()
         } else {
@@ -127,7 +127,7 @@ impl<'a> Parser<'a> {
         is_there
     }
 
-    pub(super) fn expect(&mut self, sign: &str) -> Result<(), Mistake> {
+    pub(super) fn expect(&mut self, sign: &str) -> Result<(), SpannedError> {
         if self.eat(sign) {
             Ok(())
         } else {
@@ -135,7 +135,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    pub(super) fn name(&mut self) -> Result<(&'a str, Range<usize>), Mistake> {
+    pub(super) fn name(&mut self) -> Result<(&'a str, Range<usize>), SpannedError> {
         let Token::Name(name) = self.peek(0) else {
             return Err(self.expected("a name"));
         };
@@ -263,7 +263,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Converts two nodes to a common type.
-    fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], Mistake> {
+    fn alike(&self, left: Node, right: Node) -> Result<[Node; 2], SpannedError> {
         let is_literal = |node: &Node| matches!(node.kind, Kind::List(_));
         if (is_literal(&left) && !is_literal(&right))
             || (right.of.is_bytes() && !matches!(left.of, Type::FixedBytes(_)))
@@ -349,7 +349,8 @@ impl<'a> Parser<'a> {
             if operator.sign == "^"
                 && (is_decimal(self.tokens[self.next - 1].0) || is_decimal(self.peek(1)))
             {
-                let message = "`^` is exclusive or; for a power write `**`, and for a mask write its number in hex";
+                let message = "`^` is exclusive or; for a power write `**`, and for a mask write \
+                    its number in hex";
                 return Err((self.place(), message.into()));
             }
             self.advance();
@@ -359,7 +360,7 @@ impl<'a> Parser<'a> {
             };
             if operator.sign == "*" {
                 [&left, &right].into_iter().try_for_each(|factor| {
-                    refuse_fraction(factor, |quotient| quotient.bits() < 20)
+                    reject_truncation(factor, |quotient| quotient.bits() < 20)
                 })?;
             }
             let (operands, result) = operator.types();
@@ -368,7 +369,7 @@ impl<'a> Parser<'a> {
                 None => self.alike(left, right)?,
             };
             left = self.node(start, result, Kind::Binary(operator, Box::new(operands)))?;
-            refuse_fraction(&left, |quotient| *quotient == BigInt::ZERO)?;
+            reject_truncation(&left, |quotient| *quotient == BigInt::ZERO)?;
         }
         Ok(left)
     }
@@ -459,7 +460,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Parses comma-separated expressions, and the `closing` bracket.
-    pub(super) fn list_until(&mut self, closing: &str) -> Result<Vec<Node>, Mistake> {
+    pub(super) fn list_until(&mut self, closing: &str) -> Result<Vec<Node>, SpannedError> {
         let mut items = Vec::new();
         while !self.eat(closing) {
             if !items.is_empty() && !self.eat(",") {
@@ -472,7 +473,7 @@ impl<'a> Parser<'a> {
 }
 
 /// Reorders the values of a struct literal to match the fields of `wanted`.
-fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mistake> {
+fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, SpannedError> {
     let (Type::Record(given), Type::Record(fields)) = (&node.of, wanted) else {
         return Err((
             node.span.clone(),
@@ -505,7 +506,7 @@ fn in_order(node: &Node, items: &[Node], wanted: &Type) -> Result<Vec<Node>, Mis
 
 /// Rejects a division of literals that truncates: `99 / 100` is 0, which its author cannot have
 /// meant.
-fn refuse_fraction(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), Mistake> {
+fn reject_truncation(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<(), SpannedError> {
     if let Kind::Binary(operator, operands) = &node.kind
         && let [
             Kind::Constant(Value::Int(above)),

@@ -10,7 +10,7 @@ use secp256k1::{Message, Secp256k1, SecretKey};
 
 use super::{
     parser::{Parsed, Parser},
-    tokens::{Mistake, Token},
+    tokens::{SpannedError, Token},
     tree::{Kind, Node},
     value::{Type, Value},
 };
@@ -322,7 +322,7 @@ impl Parser<'_> {
         signature: &Node,
         fields: &[(String, Type)],
         names: &[&str],
-    ) -> Result<Option<Vec<Node>>, Mistake> {
+    ) -> Result<Option<Vec<Node>>, SpannedError> {
         let by_name = names.iter().map(|name| {
             fields
                 .iter()
@@ -350,7 +350,11 @@ impl Parser<'_> {
 
     /// Converts a signature to 65 bytes or to a struct of some of its fields, if `wanted` is
     /// either.
-    pub(super) fn signature_as(&self, node: &Node, wanted: &Type) -> Result<Option<Node>, Mistake> {
+    pub(super) fn signature_as(
+        &self,
+        node: &Node,
+        wanted: &Type,
+    ) -> Result<Option<Node>, SpannedError> {
         let Some(fields) = fields_of(node).filter(|_| node.of != *wanted) else {
             return Ok(None);
         };
@@ -397,7 +401,7 @@ impl Parser<'_> {
         &self,
         mut arguments: Vec<Node>,
         inputs: &[Param],
-    ) -> Result<Vec<Node>, Mistake> {
+    ) -> Result<Vec<Node>, SpannedError> {
         let width = (inputs.len() + 1).saturating_sub(arguments.len());
         let found = arguments
             .iter()

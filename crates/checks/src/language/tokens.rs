@@ -29,7 +29,7 @@ pub(super) enum Token<'a> {
 }
 
 /// Splits `text` into tokens, each with its span. The last token is always [`Token::End`].
-pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mistake> {
+pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, SpannedError> {
     let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$';
     let mut found = Vec::new();
     let mut rest = text.trim_start();
@@ -42,7 +42,8 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Range<usize>)>, Mista
         };
         let (token, length) = if first.is_ascii_digit() {
             if let Some(date) = DATE.captures(rest) {
-                let message = "a date is for `time`, and written like 2030-12-31; here, write its Unix time in seconds";
+                let message = "a date is for `time`, and written like 2030-12-31; here, write its \
+                    Unix time in seconds";
                 return Err((start..start + date[1].len(), message.into()));
             }
             let is_fraction = |at: usize| {
@@ -119,4 +120,4 @@ pub(super) fn unescaped(text: &str) -> Option<String> {
 }
 
 /// A parse error: its span in the text, and its message.
-pub(crate) type Mistake = (Range<usize>, String);
+pub(crate) type SpannedError = (Range<usize>, String);

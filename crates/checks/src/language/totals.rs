@@ -10,7 +10,7 @@ use num_bigint::BigInt;
 
 use super::{
     EvalContext, Holders,
-    evaluate::{Evaluator, Fault, NOBODY, fault},
+    evaluate::{Evaluator, Fault, PLACEHOLDER_ADDRESS, fault},
     tree::{Aggregate, Event, Fold, Node, Over},
     value::Value,
 };
@@ -44,13 +44,13 @@ impl Aggregate {
     /// Evaluates a holder's term as if nothing had happened. For an
     /// [incremental](super::holder_totals) term, that is its value in every transaction that
     /// neither mentions the holder nor changes what the term reads.
-    pub(super) fn resting_term(
+    pub(super) fn baseline_term(
         &self,
         holder: Address,
         at: &EvalContext<'_>,
         recorder: Option<&Recorder<'_>>,
     ) -> Result<BigInt, Fault> {
-        let outer = vec![Value::Address(NOBODY); self.outer];
+        let outer = vec![Value::Address(PLACEHOLDER_ADDRESS); self.outer];
         let evaluator = Evaluator {
             bound: &outer,
             is_anonymous: true,
@@ -82,7 +82,7 @@ impl Evaluator<'_> {
     pub(super) fn total(self, node: &Node, aggregate: &Arc<Aggregate>) -> Result<Total, Fault> {
         let contract = self.address(&aggregate.contract)?;
         if self.at.logs.iter().all(|log| log.address != contract) {
-            self.need_contract(node, contract)?;
+            self.require_contract(node, contract)?;
         }
         match &aggregate.over {
             Over::Events(event) => self.total_of_events(node, aggregate, event, contract),
@@ -175,11 +175,11 @@ impl Evaluator<'_> {
         }
         self.term(aggregate, &[Value::Address(holder)])
             .map_err(|cause| match cause {
-                Fault::At(span, cause) => {
-                    Fault::At(span, format!("{cause}, for the holder {holder:#x}"))
+                Fault::Other(span, cause) => {
+                    Fault::Other(span, format!("{cause}, for the holder {holder:#x}"))
                 }
-                Fault::Refused(span, cause) => {
-                    Fault::Refused(span, format!("{cause}, for the holder {holder:#x}"))
+                Fault::CallFailed(span, cause) => {
+                    Fault::CallFailed(span, format!("{cause}, for the holder {holder:#x}"))
                 }
                 other => other,
             })
@@ -230,6 +230,24 @@ impl Evaluator<'_> {
         Ok(total)
     }
 
+    /// Fails if the stored terms of `faults` holders have no value. The term of the `example`
+    /// holder is evaluated again for a more specific error.
+    fn require_all_terms(
+        self,
+        node: &Node,
+        aggregate: &Aggregate,
+        faults: i64,
+        example: Option<Address>,
+    ) -> Result<(), Fault> {
+        if faults == 0 {
+            return Ok(());
+        }
+        if let Some(holder) = example {
+            self.holder_term(aggregate, holder)?;
+        }
+        Err(fault(node)("it has no value for some of its holders"))
+    }
+
     fn total_of_holders(
         self,
         node: &Node,
@@ -249,48 +267,42 @@ impl Evaluator<'_> {
                 return Err(fault(node)("its holders are not known here".to_owned()));
             }
             Holders::Listed(list) => list(token).map_err(fault(node))?,
-            Holders::Counted(census, tx) => {
-                match census.tally(aggregate, tx).map_err(fault(node))? {
-                    tally if !tally.is_usable() => tally.holders().into(),
-                    tally if tally.is_of_the_state_alone() && self.at.frame.is_none() => {
-                        let entry = tally.entry(!self.is_before);
-                        entry
-                            .faulty
-                            .into_iter()
-                            .try_for_each(|holder| self.holder_term(aggregate, holder).map(drop))?;
-                        if entry.faults > 0 {
-                            return Err(fault(node)(
-                                "it has no value for some of its holders".to_owned(),
-                            ));
-                        }
-                        let example = entry.example.map(|holder| vec![Value::Address(holder)]);
+            Holders::Counted(totals, tx) => {
+                match totals.around(aggregate, tx).map_err(fault(node))? {
+                    around if !around.is_usable() => around.holders().into(),
+                    around if around.is_of_the_state_alone() && self.at.frame.is_none() => {
+                        let checkpoint = around.checkpoint(!self.is_before);
+                        self.require_all_terms(
+                            node,
+                            aggregate,
+                            checkpoint.faults,
+                            checkpoint.faulty,
+                        )?;
+                        let example = checkpoint
+                            .example
+                            .map(|holder| vec![Value::Address(holder)]);
                         return Ok(Total {
-                            sum: entry.sum.clone(),
-                            is_empty: entry.holders == 0,
+                            sum: checkpoint.sum.clone(),
+                            is_empty: checkpoint.holders == 0,
                             example,
                         });
                     }
-                    tally => {
-                        let entry = tally.entry(false);
-                        let affected = tally.affected(tx);
+                    around => {
+                        let checkpoint = around.checkpoint(false);
+                        let affected = around.affected(tx);
                         let still = EvalContext::still(tx.rules, tx.before);
-                        let mut faults = entry.faults;
-                        total.sum.clone_from(&entry.sum);
+                        let mut faults = checkpoint.faults;
+                        total.sum.clone_from(&checkpoint.sum);
                         for &holder in &affected {
-                            match aggregate.resting_term(holder, &still, None) {
+                            match aggregate.baseline_term(holder, &still, None) {
                                 Ok(term) => total.sum -= term,
                                 Err(_) => faults -= 1,
                             }
                         }
-                        if faults != 0 {
-                            entry.faulty.into_iter().try_for_each(|holder| {
-                                self.holder_term(aggregate, holder).map(drop)
-                            })?;
-                            return Err(fault(node)(
-                                "it has no value for some of its holders".to_owned(),
-                            ));
-                        }
-                        let unaffected = entry.example.filter(|holder| !affected.contains(holder));
+                        self.require_all_terms(node, aggregate, faults, checkpoint.faulty)?;
+                        let unaffected = checkpoint
+                            .example
+                            .filter(|holder| !affected.contains(holder));
                         total.example = unaffected.map(|holder| vec![Value::Address(holder)]);
                         affected
                     }
@@ -310,8 +322,12 @@ impl Evaluator<'_> {
                 &[Value::Address(holder)],
             );
         }
-        let has_others = matches!(self.at.holders, Holders::Counted(census, tx)
-            if census.tally(aggregate, tx).is_ok_and(|tally| !tally.holders().is_empty()));
+        let has_others = match self.at.holders {
+            Holders::Counted(totals, tx) => totals
+                .around(aggregate, tx)
+                .is_ok_and(|around| !around.holders().is_empty()),
+            _ => false,
+        };
         Ok(Total {
             is_empty: due.is_empty() && !has_others,
             example: total.example.or(unaffected),

@@ -57,9 +57,9 @@ pub(super) enum Kind {
     /// overloads.
     Cast(DynSolType, Box<Node>),
     /// A field of `tx` or `msg`.
-    Fact(fn(&EvalContext<'_>) -> Option<Value>),
+    TxField(fn(&EvalContext<'_>) -> Option<Value>),
     /// A field of `block`.
-    BlockFact(fn(&EvalContext<'_>) -> Option<Value>),
+    BlockField(fn(&EvalContext<'_>) -> Option<Value>),
     /// The address with this index in the scope's `addresses`.
     Named(usize),
     Variable(usize),
@@ -214,15 +214,15 @@ impl Kind {
                 | Self::Account(..)
                 | Self::Flow { .. }
                 | Self::Defined(..)
-                | Self::BlockFact(_)
+                | Self::BlockField(_)
         )
     }
 
     pub(super) fn children(&self) -> Vec<&Node> {
         match self {
             Self::Constant(_)
-            | Self::Fact(_)
-            | Self::BlockFact(_)
+            | Self::TxField(_)
+            | Self::BlockField(_)
             | Self::Bound(..)
             | Self::Named(_)
             | Self::Variable(_) => Vec::new(),
@@ -343,8 +343,8 @@ impl Node {
             Kind::Call(..)
             | Kind::Account(..)
             | Kind::Storage(_)
-            | Kind::Fact(_)
-            | Kind::BlockFact(_)
+            | Kind::TxField(_)
+            | Kind::BlockField(_)
             | Kind::Aggregate(_)
             | Kind::Stored(..)
             | Kind::Earlier(_)
@@ -357,7 +357,7 @@ impl Node {
     }
 
     /// Whether the node is the balance of the zero address, whose flows are mints and burns.
-    pub(super) fn is_about_nobody(&self) -> bool {
+    pub(super) fn is_of_zero_address(&self) -> bool {
         self.children().last().is_some_and(|account| {
             !account.has(&|kind| match kind {
                 Kind::Constant(value) => value.word() != Ok(U256::ZERO),
@@ -370,40 +370,40 @@ impl Node {
         self.has(&|kind| {
             matches!(
                 kind,
-                Kind::Fact(_) | Kind::Aggregate(_) | Kind::Bound(..) | Kind::Flow { .. }
+                Kind::TxField(_) | Kind::Aggregate(_) | Kind::Bound(..) | Kind::Flow { .. }
             )
         })
     }
 
     /// The largest subtrees that read state, and whose value does not depend on which transaction
     /// ran.
-    pub(super) fn standing_readings(&self) -> Vec<&Self> {
+    pub(super) fn state_reads(&self) -> Vec<&Self> {
         match self.kind {
-            Kind::BlockFact(_) => Vec::new(),
-            Kind::Flow { ref balance, .. } if balance.is_about_nobody() => Vec::new(),
+            Kind::BlockField(_) => Vec::new(),
+            Kind::Flow { ref balance, .. } if balance.is_of_zero_address() => Vec::new(),
             _ if self.is_reading() && !self.needs_a_transaction() => vec![self],
             _ => self
                 .children()
                 .into_iter()
-                .flat_map(Self::standing_readings)
+                .flat_map(Self::state_reads)
                 .collect(),
         }
     }
 
     /// The node's flows, and its aggregates over other contracts' events and calls. A transaction
     /// can affect these without calling the check's own contract, and without changing state.
-    pub(super) fn movements(&self, is_own: &impl Fn(&Self) -> bool) -> Vec<&Self> {
+    pub(super) fn foreign_activity(&self, is_own: &impl Fn(&Self) -> bool) -> Vec<&Self> {
         match &self.kind {
             Kind::Aggregate(aggregate) if !aggregate.is_over_holders() => {
                 Vec::from_iter((!is_own(&aggregate.contract)).then_some(self))
             }
             Kind::Flow { balance, .. } => Vec::from_iter(
-                (!balance.has(&|kind| matches!(kind, Kind::Fact(_)))).then_some(self),
+                (!balance.has(&|kind| matches!(kind, Kind::TxField(_)))).then_some(self),
             ),
             _ => self
                 .children()
                 .into_iter()
-                .flat_map(|child| child.movements(is_own))
+                .flat_map(|child| child.foreign_activity(is_own))
                 .collect(),
         }
     }
@@ -469,7 +469,7 @@ impl Node {
                     .cloned(),
                 _ => None,
             },
-            Kind::Fact(_) | Kind::BlockFact(_) | Kind::Account(..) if self.of == Type::Int => {
+            Kind::TxField(_) | Kind::BlockField(_) | Kind::Account(..) if self.of == Type::Int => {
                 Some(DynSolType::Uint(256))
             }
             _ => None,
@@ -487,8 +487,8 @@ impl Node {
     pub(super) fn is_of_the_transaction(&self) -> bool {
         matches!(
             self.kind,
-            Kind::Fact(_)
-                | Kind::BlockFact(_)
+            Kind::TxField(_)
+                | Kind::BlockField(_)
                 | Kind::Old(_)
                 | Kind::Final(_)
                 | Kind::Earlier(_)

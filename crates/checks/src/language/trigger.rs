@@ -2,14 +2,14 @@
 //! contract (`during:`), or after each call of a function (`on f:`).
 
 use alloy_dyn_abi::{DynSolType, Specifier};
-use alloy_json_abi::{Function, Param};
+use alloy_json_abi::{Function, Param, StateMutability};
 use alloy_primitives::Selector;
 use chaintape_core::text::suggest;
 use chaintape_evm::Frame;
 
 use super::{
     parser::Parser,
-    tokens::{Mistake, Token},
+    tokens::{SpannedError, Token},
     tree::{Kind, Node},
     value::{Type, Value},
 };
@@ -75,7 +75,7 @@ impl Clause {
 
 impl Parser<'_> {
     /// Parses a whole check, with its trigger if it has one.
-    pub(super) fn check(&mut self) -> Result<(Trigger, Node), Mistake> {
+    pub(super) fn check(&mut self) -> Result<(Trigger, Node), SpannedError> {
         match [0, 1, 2].map(|ahead| self.peek(ahead)) {
             [Token::Name("during"), Token::Sign(":"), _]
             | [Token::Name("during"), _, Token::Sign(":")] => {
@@ -91,7 +91,7 @@ impl Parser<'_> {
         }
     }
 
-    fn truth(&mut self) -> Result<Node, Mistake> {
+    fn truth(&mut self) -> Result<Node, SpannedError> {
         match self.whole(None)? {
             root if root.of == Type::Bool => Ok(root),
             root => Err((
@@ -105,7 +105,7 @@ impl Parser<'_> {
     }
 
     /// Parses a contract's name or address, and makes `this` refer to it.
-    fn name_this(&mut self) -> Result<(), Mistake> {
+    fn name_this(&mut self) -> Result<(), SpannedError> {
         let contract = self.primary()?;
         if contract.of != Type::Address
             || !matches!(contract.kind, Kind::Constant(_) | Kind::Named(_))
@@ -119,7 +119,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn begin_body(&mut self) -> Result<(), Mistake> {
+    fn begin_body(&mut self) -> Result<(), SpannedError> {
         let unnamed = (
             0..self.place().end,
             "name the contract, as in `on vault.deposit:` or `during vault:`".into(),
@@ -129,7 +129,7 @@ impl Parser<'_> {
         self.expect(":")
     }
 
-    fn clauses(&mut self) -> Result<(Trigger, Node), Mistake> {
+    fn clauses(&mut self) -> Result<(Trigger, Node), SpannedError> {
         self.advance();
         if self.peek(1) == Token::Sign(".") {
             self.name_this()?;
@@ -167,15 +167,12 @@ impl Parser<'_> {
     }
 
     /// Parses one item of an `on` list: a selector, a name, a signature or `receive`.
-    fn functions(&mut self) -> Result<Vec<(Option<Selector>, Function)>, Mistake> {
-        let unknown = |name| {
-            let (inputs, outputs, state_mutability) = Default::default();
-            Function {
-                name,
-                inputs,
-                outputs,
-                state_mutability,
-            }
+    fn functions(&mut self) -> Result<Vec<(Option<Selector>, Function)>, SpannedError> {
+        let unknown = |name| Function {
+            name,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            state_mutability: StateMutability::default(),
         };
         if let Some(selector) = self.selector() {
             return Ok(vec![(Some(selector), unknown(selector.to_string()))]);
@@ -203,7 +200,7 @@ impl Parser<'_> {
     }
 
     /// Parses a name, which matches every overload, or a signature, which matches one.
-    fn named_functions(&mut self) -> Result<Vec<Function>, Mistake> {
+    fn named_functions(&mut self) -> Result<Vec<Function>, SpannedError> {
         let (name, place) = self.name()?;
         let abis = self
             .this(place.start)
@@ -224,9 +221,14 @@ impl Parser<'_> {
                     name,
                     abis.iter().flat_map(|abi| abi.functions.keys()),
                 ));
-                let help = near.filter(|help| help.contains("did you mean")).unwrap_or_else(|| {
-                    format!("; give the contract's ABI, or write its signature, as in `on {name}(uint256 amount):`")
-                });
+                let help = near
+                    .filter(|help| help.contains("did you mean"))
+                    .unwrap_or_else(|| {
+                        format!(
+                            "; give the contract's ABI, or write its signature, as in `on \
+                        {name}(uint256 amount):`"
+                        )
+                    });
                 return Err((place, format!("unknown function `{name}`{help}")));
             }
             return Ok(known.into_iter().cloned().collect());
@@ -284,7 +286,7 @@ impl Parser<'_> {
     fn clause(
         &mut self,
         (selector, function): (Option<Selector>, Function),
-    ) -> Result<Clause, Mistake> {
+    ) -> Result<Clause, SpannedError> {
         let resolve = |parameters: &[Param]| {
             let kinds = parameters
                 .iter()

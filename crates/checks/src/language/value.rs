@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use super::EvalError;
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_json_abi::Param;
 use alloy_primitives::{Address, B256, Bytes, I256, U256};
 use chaintape_contracts::StorageType;
 use num_bigint::{BigInt, Sign};
+
+use super::EvalError;
 
 /// The type of an expression.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -222,21 +223,20 @@ impl Value {
                 size
             }
         })
-        .ok_or_else(|| format!("{self} does not fit in 256 bits"))
-        .map_err(Into::into)
+        .ok_or_else(|| format!("{self} does not fit in 256 bits").into())
     }
 
     /// The value as a `bytes32` or a mapping key, in which short bytes are right-padded.
     pub(super) fn padded(&self) -> Result<B256, String> {
         match self {
             Self::Bytes(bytes) if bytes.len() <= 32 => Ok(B256::right_padding_from(bytes)),
-            _ => self.word().map(B256::from).map_err(Into::into),
+            _ => Ok(self.word()?.into()),
         }
     }
 
     /// Converts the value to this ABI type, or fails if it does not fit.
     pub fn to_abi(&self, kind: &DynSolType) -> Result<DynSolValue, EvalError> {
-        let misfit = || format!("{self} is not a {kind}");
+        let misfit = || EvalError::from(format!("{self} is not a {kind}"));
         let all = |items: &[Self], kind| {
             items
                 .iter()
@@ -247,7 +247,7 @@ impl Value {
             (Self::Text(text), _) => Ok(DynSolValue::String(text.clone())),
             (Self::Address(address), DynSolType::Address) => Ok(DynSolValue::Address(*address)),
             (Self::Bytes(bytes), DynSolType::FixedBytes(size)) if bytes.len() != *size => {
-                Err(misfit().into())
+                Err(misfit())
             }
             (Self::Items(items), DynSolType::Array(item)) => {
                 all(items, item).map(DynSolValue::Array)
@@ -280,10 +280,7 @@ impl Value {
                     tuple,
                 })
             }
-            _ => kind
-                .coerce_str(&self.to_string())
-                .map_err(|_| misfit())
-                .map_err(Into::into),
+            _ => kind.coerce_str(&self.to_string()).map_err(|_| misfit()),
         }
     }
 }

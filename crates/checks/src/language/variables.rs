@@ -8,7 +8,7 @@ use chaintape_core::text::suggest;
 
 use super::{
     parser::{Parsed, Parser},
-    tokens::{Mistake, Token},
+    tokens::{SpannedError, Token},
     tree::{Kind, Node, Path, Step},
     value::{Type, Value},
 };
@@ -26,7 +26,8 @@ fn only<'v>(
     match named.find(|other| other.position != first.position) {
         None => Ok(Some(first.clone())),
         Some(other) => Err(format!(
-            "there is a `{name}` in slot {:#x}, and another in slot {:#x}; write its namespace's struct before it, or use `storage`",
+            "there is a `{name}` in slot {:#x}, and another in slot {:#x}; write its namespace's \
+             struct before it, or use `storage`",
             first.position.slot, other.position.slot
         )),
     }
@@ -66,7 +67,7 @@ impl<'a> Parser<'a> {
         contract: &Node,
         name: &str,
         place: &Range<usize>,
-    ) -> Result<Option<Variable>, Mistake> {
+    ) -> Result<Option<Variable>, SpannedError> {
         let variables = |files: &[(bool, &'a Interface)]| {
             let layouts = files
                 .iter()
@@ -93,7 +94,8 @@ impl<'a> Parser<'a> {
                     (Some(variable), _) if bare.len() == 1 => Ok(Some(variable)),
                     (None, variable) if variable.is_none() || !is_doubtful => Ok(variable),
                     _ => Err(format!(
-                        "of several ABIs, the one with `{name}` may be another contract's; give it as ADDRESS=ARTIFACT"
+                        "of several ABIs, the one with `{name}` may be another contract's; give it \
+                         as ADDRESS=ARTIFACT"
                     )),
                 }
             }
@@ -182,7 +184,7 @@ impl<'a> Parser<'a> {
         &mut self,
         first: &str,
         start: usize,
-    ) -> Result<Option<Node>, Mistake> {
+    ) -> Result<Option<Node>, SpannedError> {
         let mut name = first.to_owned();
         if let [Token::Sign("."), Token::Name(second), Token::Sign(".")] =
             [0, 1, 2].map(|ahead| self.peek(ahead))

@@ -4,6 +4,8 @@
 //! selectors of the suite's contracts with those of the real one. The suite's handlers hold the
 //! fresh address too, so it is replaced throughout the suite's storage and code.
 
+use std::collections::BTreeSet;
+
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Selector, U256};
 use chaintape_contracts::{Interface, Position, StorageType};
@@ -98,7 +100,7 @@ fn address_from(
 
 /// Binds related contracts too. If a getter of a replaced contract returns another of the suite's
 /// contracts, as a vault's `asset()` does, that one is replaced by what the real contract returns.
-pub(super) fn bind_neighbours(session: &mut Session<'_>, chain: &dyn State) -> Result<(), String> {
+pub(super) fn bind_related(session: &mut Session<'_>, chain: &dyn State) -> Result<(), String> {
     let mut next = 0;
     while let Some(&(fresh, real)) = session.replaced.get(next) {
         next += 1;
@@ -125,7 +127,7 @@ pub(super) fn bind_neighbours(session: &mut Session<'_>, chain: &dyn State) -> R
 
 /// Locates a public variable without a layout. The slot is the one that its getter reads, and the
 /// offset is found by writing a 1 at each byte.
-fn behind_getter(
+fn locate_by_getter(
     session: &mut Session<'_>,
     chain: &dyn State,
     interface: &Interface,
@@ -181,7 +183,11 @@ fn behind_getter(
 
 /// Finds the one contract that the suite deployed and stores, and whose selectors resemble those of
 /// the `real` one. It is the last resort if a variable cannot be located.
-fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<Address> {
+fn find_similar_contract(
+    session: &Session<'_>,
+    chain: &dyn State,
+    real: Address,
+) -> Bound<Address> {
     let state = session.over(chain);
     let selectors = |address| {
         let found = Deployment::locate(&session.rules, &state, address)
@@ -201,9 +207,9 @@ fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<A
     let held = words.flat_map(|word| Vec::from_iter(word.windows(20).map(Address::from_slice)));
     let wanted = selectors(real)?;
     let mut best = Vec::new();
-    for fresh in std::collections::BTreeSet::from_iter(
-        held.filter(|&own| session.is_own(own) && own != session.suite),
-    ) {
+    for fresh in
+        BTreeSet::from_iter(held.filter(|&own| session.is_own(own) && own != session.suite))
+    {
         let own = selectors(fresh)?;
         let percent =
             (100 * own.intersection(&wanted).count()).checked_div(own.union(&wanted).count());
@@ -220,6 +226,7 @@ fn lookalike(session: &Session<'_>, chain: &dyn State, real: Address) -> Bound<A
     })
 }
 
+/// Sets the suite's variable `name` to the literal `text`.
 pub(super) fn bind(
     session: &mut Session<'_>,
     chain: &dyn State,
@@ -239,14 +246,12 @@ pub(super) fn bind(
         .rfind(|own| own.name == name)
         .map(|own| (own.position, (*own.kind).clone()));
     let literal = |kind: &DynSolType| {
-        check_addresses(text).and_then(|()| {
-            kind.coerce_str(text)
-                .map_err(|_| format!("`{text}` is not a {kind}"))
-                .map_err(Into::into)
-        })
+        check_addresses(text)?;
+        kind.coerce_str(text)
+            .map_err(|_| format!("`{text}` is not a {kind}"))
     };
     let Some((position, kind)) =
-        declared.or_else(|| behind_getter(session, chain, interface, name))
+        declared.or_else(|| locate_by_getter(session, chain, interface, name))
     else {
         let real = literal(&DynSolType::Address)
             .ok()
@@ -263,7 +268,7 @@ pub(super) fn bind(
             return Ok(Ok(()));
         }
         return match real.filter(|_| variables.is_empty()) {
-            Some(real) => Ok(lookalike(session, chain, real)?
+            Some(real) => Ok(find_similar_contract(session, chain, real)?
                 .map(|fresh| replace_everywhere(session, fresh, real))),
             None if variables.is_empty() => Ok(Err(format!("its place is unknown; {NO_LAYOUT}"))),
             None => Ok(Err(format!(
@@ -275,10 +280,10 @@ pub(super) fn bind(
     let value = match kind
         .abi_type()
         .map_err(String::from)
-        .and_then(|kind| literal(&kind).map_err(String::from))
+        .and_then(|kind| literal(&kind))
     {
         Ok(value) => value,
-        Err(mistake) => return Ok(Err(mistake.into())),
+        Err(error) => return Ok(Err(error)),
     };
     match (&kind, value.as_array()) {
         (StorageType::Word { bytes, .. }, _) => {

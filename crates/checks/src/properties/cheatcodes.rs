@@ -6,7 +6,6 @@ use std::{
     sync::LazyLock,
 };
 
-use super::{Environment, PropertiesConfig};
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 use alloy_primitives::{Address, B256, Log, Selector, U256, hex, keccak256};
 use chaintape_contracts::format_value;
@@ -17,7 +16,7 @@ use revm::{
     interpreter::{CallInputs, CallOutcome, CallScheme},
 };
 
-use super::assertions;
+use super::{Environment, PropertiesConfig, assertions};
 use crate::{
     console,
     credible::{
@@ -28,23 +27,32 @@ use crate::{
 
 const MAX_CONSOLE_LINES: usize = 200;
 const VALUE_TYPES: [&str; 6] = ["bool", "uint256", "int256", "address", "bytes32", "string"];
-const SUPPORTED: &str = "addr(uint256) label(address,string) assume(bool) warp(uint256) roll(uint256) getBlockTimestamp() \
-    getBlockNumber() prank(address) prank(address,address) startPrank(address) startPrank(address,address) stopPrank() \
-    deal(address,uint256) etch(address,bytes) setNonce(address,uint64) store(address,bytes32,bytes32) load(address,bytes32) \
-    record() stopRecord() accesses(address) envBool(string) envUint(string) envInt(string) envAddress(string) envBytes32(string) \
-    envString(string) rpcUrl(string) createSelectFork(string) createSelectFork(string,uint256) createFork(string) \
+const SUPPORTED: &str = "\
+    addr(uint256) label(address,string) assume(bool) warp(uint256) roll(uint256) \
+    getBlockTimestamp() getBlockNumber() prank(address) prank(address,address) \
+    startPrank(address) startPrank(address,address) stopPrank() deal(address,uint256) \
+    etch(address,bytes) setNonce(address,uint64) store(address,bytes32,bytes32) \
+    load(address,bytes32) record() stopRecord() accesses(address) envBool(string) \
+    envUint(string) envInt(string) envAddress(string) envBytes32(string) envString(string) \
+    rpcUrl(string) createSelectFork(string) createSelectFork(string,uint256) createFork(string) \
     createFork(string,uint256) selectFork(uint256) toString(bytes)";
 /// Common cheatcodes that are not supported, listed so that an error can name them.
-const UNSUPPORTED: &str = "ffi(string[]) tryFfi(string[]) expectRevert() expectRevert(bytes4) expectRevert(bytes) expectEmit() \
-    expectEmit(address) expectEmit(bool,bool,bool,bool) expectEmit(bool,bool,bool,bool,address) expectCall(address,bytes) \
-    mockCall(address,bytes,bytes) mockCall(address,uint256,bytes,bytes) mockCallRevert(address,bytes,bytes) clearMockedCalls() \
-    snapshot() snapshotState() revertTo(uint256) revertToState(uint256) sign(uint256,bytes32) recordLogs() getRecordedLogs() \
-    readFile(string) readLine(string) writeFile(string,string) writeLine(string,string) projectRoot() parseJson(string) \
-    parseJson(string,string) getCode(string) getDeployedCode(string) deployCode(string) deployCode(string,bytes) getNonce(address) \
-    getLabel(address) chainId(uint256) coinbase(address) fee(uint256) prevrandao(bytes32) prevrandao(uint256) txGasPrice(uint256) \
-    rollFork(uint256) activeFork() makePersistent(address) skip(bool) sleep(uint256) unixTime() setEnv(string,string) \
-    randomUint() randomUint(uint256,uint256) randomAddress() broadcast() startBroadcast() stopBroadcast() createWallet(string) \
-    pauseGasMetering() resumeGasMetering() readCallers() assumeNoRevert() envExists(string) prank(address,bool) cool(address)";
+const UNSUPPORTED: &str = "\
+    ffi(string[]) tryFfi(string[]) expectRevert() expectRevert(bytes4) expectRevert(bytes) \
+    expectEmit() expectEmit(address) expectEmit(bool,bool,bool,bool) \
+    expectEmit(bool,bool,bool,bool,address) expectCall(address,bytes) \
+    mockCall(address,bytes,bytes) mockCall(address,uint256,bytes,bytes) \
+    mockCallRevert(address,bytes,bytes) clearMockedCalls() snapshot() snapshotState() \
+    revertTo(uint256) revertToState(uint256) sign(uint256,bytes32) recordLogs() \
+    getRecordedLogs() readFile(string) readLine(string) writeFile(string,string) \
+    writeLine(string,string) projectRoot() parseJson(string) parseJson(string,string) \
+    getCode(string) getDeployedCode(string) deployCode(string) deployCode(string,bytes) \
+    getNonce(address) getLabel(address) chainId(uint256) coinbase(address) fee(uint256) \
+    prevrandao(bytes32) prevrandao(uint256) txGasPrice(uint256) rollFork(uint256) activeFork() \
+    makePersistent(address) skip(bool) sleep(uint256) unixTime() setEnv(string,string) \
+    randomUint() randomUint(uint256,uint256) randomAddress() broadcast() startBroadcast() \
+    stopBroadcast() createWallet(string) pauseGasMetering() resumeGasMetering() readCallers() \
+    assumeNoRevert() envExists(string) prank(address,bool) cool(address)";
 
 /// Each cheatcode's name, and its parameter types if it is supported, by selector.
 static CHEATCODES: LazyLock<HashMap<Selector, (String, Option<DynSolType>)>> =
@@ -132,7 +140,7 @@ impl<'a> Cheatcodes<'a> {
     }
 
     /// Applies any prank to the next call or creation by `caller`, and returns the pranked sender.
-    fn pranker(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
+    fn pranked_sender(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
         let Some(&Prank {
             sender,
             origin,
@@ -408,13 +416,15 @@ impl Observer for Cheatcodes<'_> {
                 .then_some(call.target_address),
         );
         if call.scheme != CallScheme::DelegateCall {
-            call.caller = self.pranker(context, call.caller).unwrap_or(call.caller);
+            call.caller = self
+                .pranked_sender(context, call.caller)
+                .unwrap_or(call.caller);
         }
         None
     }
 
     fn creator(&mut self, context: &mut Context<'_>, caller: Address) -> Option<Address> {
-        self.pranker(context, caller)
+        self.pranked_sender(context, caller)
     }
 
     fn logged(&mut self, context: &Context<'_>) {

@@ -8,8 +8,8 @@
 mod assertions;
 mod binding;
 mod cheatcodes;
-mod product;
 mod session;
+mod under_test;
 
 use std::sync::Arc;
 
@@ -20,9 +20,11 @@ use chaintape_contracts::Interface;
 use chaintape_evm::{Executed, Location, Position, Recorder, State};
 use parking_lot::RwLock;
 
-use self::product::Products;
-use self::session::{Ending, Footprint, Session, Store};
-pub use self::{product::Project, session::Memory};
+pub use self::{session::Memory, under_test::Project};
+use self::{
+    session::{CallResult, Footprint, Session, Store},
+    under_test::ContractsUnderTest,
+};
 use crate::{Check, CheckContext, CheckKind, Failure, Runs, Verdict};
 
 const PREFIXES: [&str; 4] = ["invariant", "statefulFuzz", "echidna_", "property_"];
@@ -132,14 +134,14 @@ impl PropertiesConfig {
 pub struct Properties {
     config: PropertiesConfig,
     store: RwLock<Store>,
-    products: Products,
+    under_test: ContractsUnderTest,
 }
 
 fn call(
     session: &mut Session<'_>,
     chain: &dyn State,
     function: &Function,
-) -> Result<Ending, String> {
+) -> Result<CallResult, String> {
     let caller = if function.name.starts_with("echidna_") {
         ECHIDNA_CALLER
     } else {
@@ -179,7 +181,7 @@ impl Properties {
         Self {
             config,
             store: RwLock::default(),
-            products: Products::default(),
+            under_test: ContractsUnderTest::default(),
         }
     }
 
@@ -218,11 +220,11 @@ impl Properties {
         for (what, to, data) in
             steps.chain(set_up.map(|own| ("setUp()", Some(session.suite), own.selector().into())))
         {
-            if let Ending {
+            if let CallResult {
                 failure: Some(reason),
                 ..
             }
-            | Ending {
+            | CallResult {
                 refusal: Some(reason),
                 ..
             } = session.call(chain, self.deployer(), to, data)?
@@ -237,12 +239,12 @@ impl Properties {
                 return Ok(Err(format!("`{name}` cannot be bound: {cause}")));
             }
         }
-        binding::bind_neighbours(session, chain).map(Ok)
+        binding::bind_related(session, chain).map(Ok)
     }
 
     /// Calls every property once and ignores the results, so that ghost variables start from the
     /// chain's values. Returns the state that the suite read.
-    fn prime(
+    fn warm_up(
         &self,
         session: &mut Session<'_>,
         tx: &Executed<'_>,
@@ -250,7 +252,7 @@ impl Properties {
     ) -> Result<Footprint, String> {
         let recorder = Recorder::new(chain);
         let untouched = session.memory.clone();
-        self.call_the_hook(session, tx, &recorder).transpose()?;
+        self.call_hook(session, tx, &recorder).transpose()?;
         session.memory = untouched;
         self.config
             .functions()
@@ -258,12 +260,12 @@ impl Properties {
         Ok(footprint(recorder, session))
     }
 
-    fn call_the_hook(
+    fn call_hook(
         &self,
         session: &mut Session<'_>,
         tx: &Executed<'_>,
         chain: &dyn State,
-    ) -> Option<Result<Ending, String>> {
+    ) -> Option<Result<CallResult, String>> {
         let hook = self.config.hook()?;
         let own = tx.transaction;
         let arguments = [
@@ -279,66 +281,65 @@ impl Properties {
     }
 
     /// Describes a contract that the call read and that should have been bound to a real one.
-    fn unbound(&self, ending: &Ending) -> Option<String> {
+    fn unbound(&self, result: &CallResult) -> Option<String> {
         let name = |(account, is_asked): &(_, bool)| {
-            let product =
-                self.products
+            let under_test =
+                self.under_test
                     .name_of(account, &self.config.project, &self.config.interface);
-            product
+            under_test
                 .map(|name| format!("its own deployment of {name}"))
                 .or(is_asked.then(|| "what a contract of its own has of a target".into()))
         };
-        ending.own_reads.iter().filter_map(name).min()
+        result.own_reads.iter().filter_map(name).min()
     }
 
-    /// Calls one property. `is_fed` says that the `afterTransaction` hook read a target, so the
-    /// property itself need not.
+    /// Calls one property. If the `afterTransaction` hook read a target, the property need not.
     fn judge(
         &self,
         session: &mut Session<'_>,
         chain: &dyn State,
-        (function, is_fed): (&Function, bool),
+        (function, hook_reads_target): (&Function, bool),
         context: &mut CheckContext<'_>,
     ) -> Verdict {
         let name = function.signature();
         let suite = &self.config.name;
-        let ending = match call(session, chain, function) {
-            Ok(Ending {
+        let result = match call(session, chain, function) {
+            Ok(CallResult {
                 refusal: Some(reason),
                 ..
             })
             | Err(reason) => {
                 return Verdict::Error(format!("{name}: {reason}"));
             }
-            Ok(ending) => ending,
+            Ok(result) => result,
         };
-        if let Some(fresh) = self.unbound(&ending) {
-            let mistake = format!(
+        if let Some(fresh) = self.unbound(&result) {
+            let message = format!(
                 "{name} of {suite} reads {fresh}, which says nothing of the chain; {HOW_TO_BIND}"
             );
-            return Verdict::Error(context.mistake.insert(mistake).clone());
+            return Verdict::Error(context.mistake.insert(message).clone());
         }
         let is_false = function
             .outputs
             .first()
             .is_some_and(|first| first.ty == "bool")
-            && ending.output.first_chunk() == Some(&[0; 32]);
-        let reason = match ending.failure {
+            && result.output.first_chunk() == Some(&[0; 32]);
+        let reason = match result.failure {
             failure if function.name.starts_with("echidna_revert_") => {
                 failure.is_none().then(|| "did not revert".into())
             }
             failure => failure.or(is_false.then(|| "returned false".into())),
         };
-        if reason.is_none() && !ending.reads_a_target && !is_fed {
+        if reason.is_none() && !result.reads_a_target && !hook_reads_target {
             let help = format!("{HOW_TO_BIND}, or if it only logs, give --allow-unexercised");
-            context
-                .run
-                .refusals
-                .push(format!("{name} of {suite} never reads a target, so it would say nothing of the chain; {help}"));
+            context.run.refusals.push(format!(
+                "{name} of {suite} never reads a target, so it would say nothing of \
+                    the chain; {help}"
+            ));
             return Verdict::NotTriggered;
         }
         let check = Runs::name_of_function(&name, suite);
-        let console = ending.console;
+        let console = result.console;
         let failure = |reason| Failure {
             kind: CheckKind::Property,
             check,
@@ -359,14 +360,14 @@ impl Properties {
         chain: &dyn State,
         context: &mut CheckContext<'_>,
     ) -> Verdict {
-        let is_fed = match self.call_the_hook(session, tx, chain) {
+        let hook_reads_target = match self.call_hook(session, tx, chain) {
             Some(
                 Ok(
-                    Ending {
+                    CallResult {
                         failure: Some(reason),
                         ..
                     }
-                    | Ending {
+                    | CallResult {
                         refusal: Some(reason),
                         ..
                     },
@@ -375,12 +376,12 @@ impl Properties {
             ) => {
                 return Verdict::Error(format!("{HOOK}: {reason}"));
             }
-            Some(Ok(ending)) => ending.reads_a_target,
+            Some(Ok(result)) => result.reads_a_target,
             None => false,
         };
         let mut whole = Verdict::NotTriggered;
         for function in self.config.functions() {
-            let verdict = self.judge(session, chain, (function, is_fed), context);
+            let verdict = self.judge(session, chain, (function, hook_reads_target), context);
             context.run.functions.push(verdict.has_failed());
             whole = whole.and(verdict);
         }
@@ -439,23 +440,23 @@ impl Check for Properties {
                 else {
                     return Verdict::NotTriggered;
                 };
-                let primed = self
+                let warmed_up = self
                     .set_up(&mut session, chain)
                     .and_then(|done| match done {
-                        Ok(()) => self.prime(&mut session, tx, chain).map(Ok),
-                        Err(mistake) => Ok(Err(mistake)),
+                        Ok(()) => self.warm_up(&mut session, tx, chain).map(Ok),
+                        Err(message) => Ok(Err(message)),
                     });
-                match primed {
+                match warmed_up {
                     Ok(Ok(read)) if context.is_indirect && !changes(tx, &read) => {
                         context.memory = Some(session.into_memory(read));
                         return Verdict::NotTriggered;
                     }
                     Ok(Ok(_)) => {}
-                    Ok(Err(mistake)) => {
+                    Ok(Err(message)) => {
                         return Verdict::Error(
                             context
                                 .mistake
-                                .insert(format!("{}: {mistake}", self.config.name))
+                                .insert(format!("{}: {message}", self.config.name))
                                 .clone(),
                         );
                     }

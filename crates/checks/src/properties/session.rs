@@ -75,7 +75,7 @@ impl Store {
 }
 
 /// The result of one call to the suite.
-pub(super) struct Ending {
+pub(super) struct CallResult {
     pub(super) failure: Option<String>,
     /// The reason why the call is inconclusive whether or not it failed, such as an unsupported
     /// cheatcode.
@@ -88,6 +88,7 @@ pub(super) struct Ending {
     pub(super) own_reads: Vec<(AccountInfo, bool)>,
 }
 
+/// The suite's state while it runs on one transaction: what is stored, plus uncommitted changes.
 pub(super) struct Session<'a> {
     store: &'a Store,
     position: Position,
@@ -102,7 +103,12 @@ pub(super) struct Session<'a> {
 }
 
 /// The chain's state, overlaid with the suite's accounts.
-pub(super) struct WithSuite<'a>(&'a Session<'a>, &'a dyn State, Option<Address>);
+pub(super) struct WithSuite<'a> {
+    session: &'a Session<'a>,
+    chain: &'a dyn State,
+    /// The sender of the current call, which is funded as Foundry's is.
+    sender: Option<Address>,
+}
 
 impl<'a> Session<'a> {
     pub(super) fn new(
@@ -113,10 +119,8 @@ impl<'a> Session<'a> {
     ) -> Self {
         let position = tx.position();
         let mut rules = LocalTransaction::rules(&assertion_rules(tx.rules));
-        (
-            rules.cfg.limit_contract_initcode_size,
-            rules.cfg.disable_eip3607,
-        ) = (Some(usize::MAX), true);
+        rules.cfg.limit_contract_initcode_size = Some(usize::MAX);
+        rules.cfg.disable_eip3607 = true;
         let is_set_up = store.footprint(position).is_some();
         let memory = Memory::default();
         let balances_read = HashSet::new();
@@ -145,7 +149,11 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn over(&'a self, chain: &'a dyn State) -> WithSuite<'a> {
-        WithSuite(self, chain, None)
+        WithSuite {
+            session: self,
+            chain,
+            sender: None,
+        }
     }
 
     pub(super) fn balances_read(&self) -> impl Iterator<Item = Location> {
@@ -167,8 +175,12 @@ impl<'a> Session<'a> {
         caller: Address,
         to: Option<Address>,
         data: Bytes,
-    ) -> Result<Ending, String> {
-        let state = WithSuite(self, chain, Some(caller));
+    ) -> Result<CallResult, String> {
+        let state = WithSuite {
+            session: self,
+            chain,
+            sender: Some(caller),
+        };
         let mut cheatcodes = Cheatcodes::new(self.config, self.is_set_up);
         let kind = to.map_or(TxKind::Create, TxKind::Call);
         let chain_id = Some(self.rules.cfg.chain_id);
@@ -228,7 +240,7 @@ impl<'a> Session<'a> {
                 .asked_about_a_target
                 .iter()
                 .any(|&callee| !self.is_own(callee));
-        Ok(Ending {
+        Ok(CallResult {
             failure,
             refusal,
             output,
@@ -241,23 +253,23 @@ impl<'a> Session<'a> {
 
 impl State for WithSuite<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        match self.0.own_account(address) {
+        match self.session.own_account(address) {
             Some(own) => Ok(Some(own.clone())),
             None if [FOUNDRY_VM, DEV_CONSOLE].contains(&address) => Ok(Some(service_account(&[0]))),
-            None if Some(address) == self.2 => Ok(Some(AccountInfo {
+            None if Some(address) == self.sender => Ok(Some(AccountInfo {
                 balance: BALANCE,
                 nonce: 1,
                 ..AccountInfo::default()
             })),
             // Foundry's default test address may hold ether on chain, but nothing is deployed
             // there.
-            None if address == self.0.suite => Ok(None),
-            None => self.1.account(address),
+            None if address == self.session.suite => Ok(None),
+            None => self.chain.account(address),
         }
     }
 
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
-        self.1.base_nonce(address)
+        self.chain.base_nonce(address)
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
@@ -266,19 +278,19 @@ impl State for WithSuite<'_> {
             store,
             position,
             ..
-        } = self.0;
-        match self.0.is_own(address) || address == FOUNDRY_VM {
+        } = self.session;
+        match self.session.is_own(address) || address == FOUNDRY_VM {
             true => Ok(memory
                 .slots
                 .get(&(address, slot))
                 .or_else(|| store.slots.get(&(address, slot), *position))
                 .copied()
                 .unwrap_or_default()),
-            false => self.1.storage(address, slot),
+            false => self.chain.storage(address, slot),
         }
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        self.1.block_hash(number)
+        self.chain.block_hash(number)
     }
 }

@@ -73,13 +73,13 @@ pub struct Deployment {
 }
 
 /// Records the addresses that a call is delegated to, and stops it after `most` of them.
-struct Hops {
+struct DelegateCallTracer {
     input: Bytes,
     found: Vec<Address>,
     most: usize,
 }
 
-impl Observer for Hops {
+impl Observer for DelegateCallTracer {
     fn call(&mut self, context: &mut Context<'_>, inputs: &mut CallInputs) -> Option<CallOutcome> {
         if inputs.scheme != CallScheme::DelegateCall
             || !inputs.input.as_bytes(context).starts_with(&self.input)
@@ -147,7 +147,7 @@ impl Deployment {
         let known = deployment.codes.len();
         for most in 1..=MAX_HOPS {
             let input = Bytes::copy_from_slice(&keccak256("chaintape()")[..4]);
-            let mut hops = Hops {
+            let mut hops = DelegateCallTracer {
                 input: input.clone(),
                 found: Vec::new(),
                 most,

@@ -31,7 +31,7 @@ const PARTIES: [Address; 2] = [
 
 /// Functions of rebasing tokens, which a simulation misses while a share is worth exactly one
 /// token.
-const OF_REBASING: [&str; 7] = [
+const REBASING_FUNCTIONS: [&str; 7] = [
     "sharesOf(address)",
     "scaledBalanceOf(address)",
     "creditsBalanceOf(address)",
@@ -42,7 +42,7 @@ const OF_REBASING: [&str; 7] = [
 ];
 /// Functions of tokens with fees, which a simulation misses if they apply only to trades or at
 /// certain times.
-const OF_FEES: [&str; 7] = [
+const FEE_FUNCTIONS: [&str; 7] = [
     "uniswapV2Pair()",
     "isExcludedFromFee(address)",
     "isExcludedFromFees(address)",
@@ -67,31 +67,34 @@ pub enum TokenKind {
 
 /// Fails after `MAX_SLOTS` distinct storage reads. A fabricated balance can send a token into a
 /// long loop, in which each read would be an RPC call.
-struct Rationed<'a>(&'a dyn State, RefCell<HashSet<(Address, U256)>>);
+struct SlotLimitedState<'a> {
+    inner: &'a dyn State,
+    slots_read: RefCell<HashSet<(Address, U256)>>,
+}
 
-impl State for Rationed<'_> {
+impl State for SlotLimitedState<'_> {
     fn account(&self, address: Address) -> Result<Option<AccountInfo>, StateError> {
-        self.0.account(address)
+        self.inner.account(address)
     }
 
     fn base_nonce(&self, address: Address) -> Result<u64, StateError> {
-        self.0.base_nonce(address)
+        self.inner.base_nonce(address)
     }
 
     fn storage(&self, address: Address, slot: U256) -> Result<U256, StateError> {
-        let mut read = self.1.borrow_mut();
+        let mut read = self.slots_read.borrow_mut();
         if read.len() < MAX_SLOTS {
             read.insert((address, slot));
         }
         if read.contains(&(address, slot)) {
-            self.0.storage(address, slot)
+            self.inner.storage(address, slot)
         } else {
             Err(StateError::Abandoned)
         }
     }
 
     fn block_hash(&self, number: u64) -> Result<B256, StateError> {
-        self.0.block_hash(number)
+        self.inner.block_hash(number)
     }
 }
 
@@ -105,7 +108,10 @@ impl TokenKind {
         token: Address,
         is_opaque: bool,
     ) -> Option<Self> {
-        let state = &Rationed(state, RefCell::default());
+        let state = &SlotLimitedState {
+            inner: state,
+            slots_read: RefCell::default(),
+        };
         let has_any = |signatures: &[&str]| {
             signatures
                 .iter()
@@ -136,7 +142,7 @@ impl TokenKind {
         let Some(mut changes) = give_tokens(rules, state, token, PARTIES[0], AMOUNT)
             .or_else(|_| raise_balance(rules, state, token, PARTIES[0], AMOUNT))
             .ok()
-            .filter(|_| !has_any(&OF_REBASING))
+            .filter(|_| !has_any(&REBASING_FUNCTIONS))
         else {
             return Some(Self::Rebasing);
         };
@@ -171,7 +177,7 @@ impl TokenKind {
                 .is_ok_and(|left| left + paid < U512::from(AMOUNT) && !paid.is_zero())
                 || arrived.is_ok_and(|arrived| arrived < received);
         }
-        Some(if hides_a_fee || has_any(&OF_FEES) {
+        Some(if hides_a_fee || has_any(&FEE_FUNCTIONS) {
             Self::FeeTaking
         } else {
             Self::Plain

@@ -90,7 +90,7 @@ impl Observer for Capture {
 /// Picks the call to mark for a check that failed on the whole transaction: the call where its
 /// expression turns false, or else the only call that could change its contract, or else the
 /// outermost.
-fn culprit(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
+fn failing_call(check: &dyn Check, tx: &Executed<'_>) -> Option<usize> {
     let frames = tx.execution.calls.frames();
     let mut own = entries(frames, check.contract())
         .into_iter()
@@ -145,14 +145,14 @@ impl Trace {
                 .iter()
                 .any(|own| own.call.is_some() && check.runs().names().contains(&own.check))
         };
-        let culprits = failing
+        let failing_calls = failing
             .iter()
             .filter(|check| !is_placed(check))
-            .filter_map(|check| culprit(*check, tx));
+            .filter_map(|check| failing_call(*check, tx));
         let marks = failures
             .iter()
             .filter_map(|failure| failure.call)
-            .chain(culprits)
+            .chain(failing_calls)
             .collect();
         Self {
             calls: tx.execution.calls.clone(),

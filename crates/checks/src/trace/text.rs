@@ -14,8 +14,8 @@ use super::{Token, Trace};
 use crate::activity::subtree;
 
 /// The deepest indentation. Deeper frames show their depth as a number.
-const DEEPEST_INDENT: usize = 40;
-const LONGEST_VALUE: usize = 500;
+const MAX_INDENT: usize = 40;
+const MAX_VALUE_CHARS: usize = 500;
 /// The token functions in which every number is an amount of the token.
 const ABOUT_AMOUNTS: [&str; 6] = [
     "transfer",
@@ -61,7 +61,7 @@ pub struct TraceText {
     pub contracts: Vec<String>,
 }
 
-struct Narrator<'a> {
+struct TraceFormatter<'a> {
     trace: &'a Trace,
     decoder: &'a Decoder,
     /// Labels for the addresses that `decoder` has none for.
@@ -79,7 +79,7 @@ fn amount(raw: U256, token: Option<&Token>) -> String {
 
 /// The index of the `DELEGATECALL` by which the frame at `place` forwards its call to an
 /// implementation, if it does.
-fn hop_of(frames: &[Frame], place: usize) -> Option<usize> {
+fn forwarded_to(frames: &[Frame], place: usize) -> Option<usize> {
     let frame = &frames[place];
     let below = subtree(frames, place);
     let last = below
@@ -95,8 +95,8 @@ fn hop_of(frames: &[Frame], place: usize) -> Option<usize> {
         .then_some(place + last)
 }
 
-impl Narrator<'_> {
-    fn words(&self, text: &str) -> String {
+impl TraceFormatter<'_> {
+    fn labelled(&self, text: &str) -> String {
         printable(&self.names.with_labels(&self.decoder.with_labels(text))).into_owned()
     }
 
@@ -104,7 +104,7 @@ impl Narrator<'_> {
         match value {
             DynSolValue::Uint(raw, _) => amount(*raw, token),
             _ if self.in_full => format_value(value),
-            _ => shorten(&format_value(value), LONGEST_VALUE).into_owned(),
+            _ => shorten(&format_value(value), MAX_VALUE_CHARS).into_owned(),
         }
     }
 
@@ -197,7 +197,7 @@ impl Narrator<'_> {
             .any(|hop| self.trace.details.marks.contains(hop));
         format!(
             "{} {}",
-            self.words(&format!("{line} [{} gas]{ending}", frame.gas_used)),
+            self.labelled(&format!("{line} [{} gas]{ending}", frame.gas_used)),
             if is_marked { MARK } else { "" }
         )
         .trim_end()
@@ -221,7 +221,7 @@ impl Narrator<'_> {
             .event(frame.delegate.unwrap_or(frame.to), log, &|value| {
                 self.value(value, token)
             });
-        self.words(&format!(
+        self.labelled(&format!(
             "emit {event}{}",
             if frame.survived { "" } else { " (reverted)" }
         ))
@@ -264,7 +264,7 @@ impl Narrator<'_> {
             };
             if !depths.contains_key(&place) {
                 let hops = Vec::from_iter(std::iter::successors(Some(place), |&own| {
-                    hop_of(frames, own)
+                    forwarded_to(frames, own)
                 }));
                 let depth = open.last().map_or(0, |own| own.1);
                 lines.push((depth, self.call(&hops)));
@@ -283,7 +283,7 @@ impl Narrator<'_> {
                     .error
                     .as_ref()
                     .filter(|_| !is_passed_on())
-                    .and_then(|_| Some((place, self.words(&self.source_line(place)?)))),
+                    .and_then(|_| Some((place, self.labelled(&self.source_line(place)?)))),
             );
             open.push((place, depths[&place]));
         }
@@ -299,7 +299,7 @@ impl Narrator<'_> {
             let of = token
                 .map(|token| format!(" of {token:#x}"))
                 .unwrap_or_default();
-            self.words(&format!(
+            self.labelled(&format!(
                 "{account:#x} {} {}{of}",
                 if gain.is_negative() { "loses" } else { "gains" },
                 amount(raw, unit.as_ref())
@@ -343,7 +343,7 @@ impl Narrator<'_> {
                         layout.changes_in(slot, [before, after], &self.trace.details.preimages)
                     })
                     .find(|named| !named.is_empty());
-                lines.extend(named.is_none().then(|| self.words(&change.to_string())));
+                lines.extend(named.is_none().then(|| self.labelled(&change.to_string())));
                 for (name, values) in named.into_iter().flatten() {
                     let is_amount = ["balance", "supply", "allowance"]
                         .iter()
@@ -358,7 +358,7 @@ impl Narrator<'_> {
                                 .filter(|_| is_amount),
                         )
                     });
-                    lines.push(self.words(&format!("{address:#x} {name}: {before} → {after}")));
+                    lines.push(self.labelled(&format!("{address:#x} {name}: {before} → {after}")));
                 }
             }
         }
@@ -369,7 +369,7 @@ impl Narrator<'_> {
 impl Trace {
     /// Formats the trace. Data that cannot be decoded is truncated unless `in_full` is set.
     pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> TraceText {
-        let mut narrator = Narrator {
+        let mut formatter = TraceFormatter {
             trace: self,
             decoder,
             names: Decoder::default(),
@@ -396,7 +396,7 @@ impl Trace {
             let behind = all
                 .iter()
                 .position(|frame| frame.to == address)
-                .and_then(|place| hop_of(all, place));
+                .and_then(|place| forwarded_to(all, place));
             let names = behind
                 .map(|hop| &all[hop].code)
                 .into_iter()
@@ -423,13 +423,13 @@ impl Trace {
                 .or(name)
             {
                 contracts.push(format!("{name} is {address:#x}"));
-                narrator.names.label(address, name);
+                formatter.names.label(address, name);
             }
         }
         TraceText {
-            calls: narrator.calls(),
-            gains: narrator.gains(),
-            storage: narrator.storage(),
+            calls: formatter.calls(),
+            gains: formatter.gains(),
+            storage: formatter.storage(),
             contracts,
         }
     }
@@ -450,12 +450,12 @@ pub fn draw_tree(lines: &[(usize, String)]) -> Vec<String> {
         let indent: String = rails
             .iter()
             .skip(1)
-            .take(DEEPEST_INDENT)
+            .take(MAX_INDENT)
             .map(|&goes_on| if goes_on { "│  " } else { "   " })
             .collect();
         let branch = match (*depth, has_sibling) {
             (0, _) => String::new(),
-            (depth, _) if depth > DEEPEST_INDENT => format!("[{depth}] "),
+            (depth, _) if depth > MAX_INDENT => format!("[{depth}] "),
             (_, true) => "├─ ".into(),
             (_, false) => "└─ ".into(),
         };

@@ -1,3 +1,5 @@
+//! Tests of loading and running Credible Layer assertions.
+
 use alloy_primitives::{B256, U256};
 use alloy_sol_types::{SolCall, sol};
 use chaintape_checks::{AssertionConfig, CheckKind, Failure, LoadError, Verdict};

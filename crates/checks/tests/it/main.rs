@@ -2,7 +2,7 @@
 //! memory.
 
 mod credible;
-mod doubts;
+mod false_passes;
 mod files;
 mod interface;
 mod language;

@@ -10,7 +10,7 @@ use crate::world::{Call, World};
 
 fn interface(name: &str) -> Interface {
     Interface::load(
-        &Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json")),
+        Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json")),
     )
     .unwrap()
 }

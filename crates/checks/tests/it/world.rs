@@ -1,3 +1,5 @@
+//! A small chain in memory, on which the tests execute transactions.
+
 use std::path::Path;
 
 use alloy_primitives::{Address, B256, U64, U128, U256};
@@ -61,7 +63,7 @@ pub(crate) fn load(config: &AssertionConfig) -> Result<Assertion, LoadError> {
 
 pub(crate) fn artifact(name: &str) -> Artifact {
     Artifact::load(
-        &Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json")),
+        Path::new(env!("CHAINTAPE_CHECKOUT")).join(format!("fixtures/artifacts/{name}.json")),
     )
     .unwrap()
 }

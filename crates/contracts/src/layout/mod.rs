@@ -14,12 +14,11 @@ mod vyper;
 
 use std::{path::Path, sync::Arc};
 
-pub use self::access::LayoutError;
 use alloy_dyn_abi::DynSolType;
 use alloy_primitives::{U256, keccak256};
 use serde_json::Value;
 
-pub use self::naming::Preimages;
+pub use self::{access::LayoutError, naming::Preimages};
 use self::{solidity::Declarations, sources::Sources};
 use crate::output::contract_in;
 
@@ -203,10 +202,13 @@ impl Layout {
         match (self.has_storage, self.has_syntax_tree) {
             (true, true) => None,
             (true, false) => Some(
-                "namespaced variables and the members of enums need the syntax tree too: `forge build --ast --extra-output storageLayout`, or `vyper -f abi,layout,ast`",
+                "namespaced variables and the members of enums need the syntax tree too: `forge \
+                 build --ast --extra-output storageLayout`, or `vyper -f abi,layout,ast`",
             ),
             (false, _) => Some(
-                "a state variable needs a storage layout: give as its ABI the artifact from `forge build --ast --extra-output storageLayout` or from Hardhat, or the output of `vyper -f abi,layout,ast`",
+                "a state variable needs a storage layout: give as its ABI the artifact from `forge \
+                 build --ast --extra-output storageLayout` or from Hardhat, or the output of \
+                 `vyper -f abi,layout,ast`",
             ),
         }
     }

@@ -129,7 +129,8 @@ impl Reader<'_> {
         let name = name.trim().trim_end_matches(" declaration object");
         let unknown = || {
             format!(
-                "the layout does not explain `{name}`; `vyper -f abi,layout,ast` has the main file's types"
+                "the layout does not explain `{name}`; `vyper -f abi,layout,ast` has the main \
+                 file's types"
             )
         };
         let kind = (depth <= MAX_NESTING).then(|| {

@@ -1,3 +1,5 @@
+//! Tests of the classification of providers' errors.
+
 use chaintape_core::ErrorClass::{self, *};
 
 #[test]

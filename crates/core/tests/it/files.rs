@@ -1,3 +1,5 @@
+//! Tests of atomic writes.
+
 use std::{fs, io};
 
 use chaintape_core::fs::{read_text, write_atomically};

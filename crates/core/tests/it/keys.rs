@@ -1,3 +1,5 @@
+//! Tests that secrets are redacted, and that nothing else is.
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use chaintape_core::Endpoint;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};

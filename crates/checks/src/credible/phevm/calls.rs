@@ -15,7 +15,7 @@ use super::{
 impl<'a> PhEvmHook<'a> {
     fn whole_calls(&mut self) -> Result<&'a [&'a Frame], String> {
         if self.views.tx.execution.calls.is_truncated() {
-            return Err(self.give_up("the transaction passes more calldata around than is kept"));
+            return Err(self.abort("the transaction passes more calldata around than is kept"));
         }
         Ok(&self.views.calls)
     }
@@ -97,7 +97,8 @@ impl<'a> PhEvmHook<'a> {
             if !frame.kind.is_call() {
                 continue;
             }
-            let (id, parent) = (ids.next(), parents.last().and_then(|(_, id)| *id));
+            let id = ids.next();
+            let parent = parents.last().and_then(|(_, id)| *id);
             parents.push((frame.depth, id));
             let depth = parents.len() as u32;
             let call_type = match frame.kind {

@@ -21,10 +21,10 @@ use super::{
         DEV_CONSOLE, FOUNDRY_VM, PH_EVM, PhEvm, PhEvm::PhEvmCalls, Spec, TriggerContext,
         selector_of, why_unsupported,
     },
-    switch::Switcher,
+    switch::ForkSwitcher,
     triggers::Cause,
     views::{View, Views},
-    watcher::{Breach, Direction},
+    watcher::{Direction, ExceededWindow},
 };
 
 const BASE_GAS: u64 = 15;
@@ -44,18 +44,19 @@ fn returning(value: &impl SolValue, work: u64) -> Answer {
     }
 }
 
+/// The inspector that answers calls to the precompile during one run of an assertion function.
 pub(super) struct PhEvmHook<'a> {
     views: &'a Views<'a>,
     rules: &'a Rules,
     spec: Spec,
     adopter: Address,
     cause: Cause<'a>,
-    switcher: Switcher,
+    switcher: ForkSwitcher,
     paid_views: HashSet<View>,
     /// For each mapping's base slot, the key of each slot that the transaction derived from it.
     mapping_keys: HashMap<B256, BTreeMap<U256, Bytes>>,
     /// An error that leaves the run without a verdict, even if the assertion catches the revert.
-    pub(super) trouble: Option<String>,
+    pub(super) fatal_error: Option<String>,
     /// The error for a call that the assertion's spec does not allow.
     pub(super) refusal: Option<String>,
     pub(super) console: Vec<String>,
@@ -76,35 +77,34 @@ impl<'a> PhEvmHook<'a> {
         adopter: Address,
         cause: Cause<'a>,
     ) -> Self {
-        let (switcher, paid_views, mapping_keys, trouble, refusal, console, created, trace) =
-            Default::default();
         Self {
             views,
             rules,
             spec,
             adopter,
             cause,
-            switcher,
-            paid_views,
-            mapping_keys,
-            trouble,
-            refusal,
-            console,
-            created,
-            trace,
+            switcher: ForkSwitcher::default(),
+            paid_views: HashSet::new(),
+            mapping_keys: HashMap::new(),
+            fatal_error: None,
+            refusal: None,
+            console: Vec::new(),
+            created: Vec::new(),
+            trace: None,
         }
     }
 
-    fn give_up(&mut self, trouble: impl ToString) -> String {
-        self.trouble
-            .get_or_insert_with(|| trouble.to_string())
+    /// Records an error that leaves the run without a verdict, and returns the revert reason.
+    fn abort(&mut self, fatal_error: impl ToString) -> String {
+        self.fatal_error
+            .get_or_insert_with(|| fatal_error.to_string())
             .clone()
     }
 
     fn decode(&mut self, input: &[u8]) -> Result<PhEvmCalls, String> {
         let selector = selector_of(input);
         let Some(name) = PhEvmCalls::name_by_selector(selector.0) else {
-            self.give_up(format!("it calls {}", why_unsupported(selector)));
+            self.abort(format!("it calls {}", why_unsupported(selector)));
             return Err(format!("Precompile selector not found: {selector}"));
         };
         let call = PhEvmCalls::abi_decode(input)
@@ -223,13 +223,13 @@ impl<'a> PhEvmHook<'a> {
                 gas: 24,
             }),
             context(_) => self.triggering_call(),
-            outflowContext(_) => Ok(self.of_breach(Direction::Out, Breach::context)),
-            inflowContext(_) => Ok(self.of_breach(Direction::In, Breach::context)),
-            outflowRate(_) => Ok(self.of_breach(Direction::Out, Breach::rates)),
-            inflowRate(_) => Ok(self.of_breach(Direction::In, Breach::rates)),
+            outflowContext(_) => Ok(self.describe_window(Direction::Out, ExceededWindow::context)),
+            inflowContext(_) => Ok(self.describe_window(Direction::In, ExceededWindow::context)),
+            outflowRate(_) => Ok(self.describe_window(Direction::Out, ExceededWindow::rates)),
+            inflowRate(_) => Ok(self.describe_window(Direction::In, ExceededWindow::rates)),
             anomalyContext(_) => {
                 Err(self
-                    .give_up("it calls anomalyContext, which needs the scores of a private model"))
+                    .abort("it calls anomalyContext, which needs the scores of a private model"))
             }
             log(call) => {
                 self.write(&call.message);
@@ -262,13 +262,15 @@ impl<'a> PhEvmHook<'a> {
 
     /// Describes the flow that triggered the run. All fields are zero unless a watcher in this
     /// direction did.
-    fn of_breach<T: SolValue + Default>(
+    fn describe_window<T: SolValue + Default>(
         &self,
         direction: Direction,
-        describe: fn(&Breach<'a>) -> T,
+        describe: fn(&ExceededWindow<'a>) -> T,
     ) -> Answer {
         match &self.cause {
-            Cause::Flow(breach) if breach.direction == direction => returning(&describe(breach), 0),
+            Cause::Flow(exceeded) if exceeded.direction == direction => {
+                returning(&describe(exceeded), 0)
+            }
             _ => returning(&T::default(), 0),
         }
     }
@@ -298,7 +300,7 @@ impl<'a> PhEvmHook<'a> {
         if !is_there {
             self.switcher
                 .switch(context, self.views, view)
-                .map_err(|error| self.give_up(error))?;
+                .map_err(|error| self.abort(error))?;
         }
         Ok(Answer::Return {
             output: Vec::new(),
@@ -320,7 +322,7 @@ impl Observer for PhEvmHook<'_> {
         }
         if let Some(input) = input_for(FOUNDRY_VM, context, call) {
             let selector = selector_of(&input);
-            let reason = self.give_up(format!(
+            let reason = self.abort(format!(
                 "it calls the Foundry cheatcode {selector}, which no assertion can use"
             ));
             return Some(Answer::Revert(reason).into_outcome(call));

@@ -43,7 +43,7 @@ impl PhEvmHook<'_> {
         let tx = from_caller(self.rules, target.into(), data, 0, gas);
         Machine::new(self.rules, &state, &mut as_adopter)
             .system_call(tx)
-            .map_err(|error| self.give_up(error))
+            .map_err(|error| self.abort(error))
     }
 
     pub(super) fn staticcall_at(
@@ -174,11 +174,9 @@ struct StaticFrom(Option<Address>);
 impl Observer for StaticFrom {
     fn call(&mut self, _: &mut Context<'_>, call: &mut CallInputs) -> Option<CallOutcome> {
         call.caller = self.0.take()?;
-        (call.scheme, call.is_static, call.value) = (
-            CallScheme::StaticCall,
-            true,
-            CallValue::Apparent(U256::ZERO),
-        );
+        call.scheme = CallScheme::StaticCall;
+        call.is_static = true;
+        call.value = CallValue::Apparent(U256::ZERO);
         None
     }
 }

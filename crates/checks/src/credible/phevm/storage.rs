@@ -16,8 +16,8 @@ use super::{
 };
 
 /// The most slots by which a member of a mapping's value can lie past the entry's first slot.
-const LARGEST_STRUCT: u64 = 256;
-const LONGEST_KEY: usize = 1024;
+const MAX_STRUCT_SLOTS: u64 = 256;
+const MAX_KEY_BYTES: usize = 1024;
 
 impl PhEvmHook<'_> {
     pub(super) fn load(&mut self, context: &Context<'_>, target: Address, slot: U256) -> Answered {
@@ -29,7 +29,7 @@ impl PhEvmHook<'_> {
             _ => self
                 .views
                 .storage(target, slot)
-                .map_err(|error| self.give_up(error))?,
+                .map_err(|error| self.abort(error))?,
         };
         Ok(Answer::Return {
             output: value.abi_encode(),
@@ -41,7 +41,7 @@ impl PhEvmHook<'_> {
         self.views
             .at(view)
             .storage(target, slot)
-            .map_err(|error| self.give_up(error))
+            .map_err(|error| self.abort(error))
     }
 
     pub(super) fn load_at(&mut self, target: Address, slot: B256, view: View) -> Answered {
@@ -94,7 +94,7 @@ impl PhEvmHook<'_> {
             let mut writes = Writes::default();
             tx.profile
                 .execute(tx.rules, tx.before, tx.transaction, &mut writes)
-                .map_err(|error| self.give_up(error))?;
+                .map_err(|error| self.abort(error))?;
             is_unwritten = !writes
                 .surviving
                 .iter()
@@ -131,12 +131,12 @@ impl PhEvmHook<'_> {
                 let result = tx
                     .profile
                     .execute(tx.rules, tx.before, tx.transaction, &mut keys);
-                result.map_err(|error| self.give_up(error))?;
+                result.map_err(|error| self.abort(error))?;
                 keys.by_slot
             }
         };
         let key_of = |slot: U256| {
-            keys.range(slot.saturating_sub(U256::from(LARGEST_STRUCT - 1))..=slot)
+            keys.range(slot.saturating_sub(U256::from(MAX_STRUCT_SLOTS - 1))..=slot)
                 .next_back()
         };
         let mut seen = HashSet::new();
@@ -211,7 +211,7 @@ impl Observer for MappingKeys {
     fn hashed(&mut self, input: &[u8]) {
         if let Some(key) = input
             .strip_suffix(&self.base[..])
-            .filter(|key| key.len() <= LONGEST_KEY)
+            .filter(|key| key.len() <= MAX_KEY_BYTES)
         {
             self.by_slot
                 .insert(keccak256(input).into(), Bytes::copy_from_slice(key));

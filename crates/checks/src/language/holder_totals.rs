@@ -36,7 +36,7 @@ use super::{
 const TERMS_AT_ONCE: usize = 500;
 
 /// A transaction's block number and index. `None` stands for the start of the range.
-type Place = Option<(u64, usize)>;
+type TxPosition = Option<(u64, usize)>;
 
 /// Runs a closure on the real state. It may first run the closure on placeholders, to learn which
 /// state to fetch.
@@ -45,18 +45,20 @@ pub type OnState<'a> = &'a mut dyn FnMut(&mut dyn FnMut(&dyn State)) -> Result<(
 /// The running totals of all aggregates over holders in a set of checks, with their values after
 /// each transaction.
 #[derive(Debug)]
-pub struct HolderTotals(Vec<Running>);
+pub struct HolderTotals(Vec<RunningTotal>);
 
+/// The state of one aggregate. Holders are referred to by their index in `holders`.
 #[derive(Debug)]
-struct Running {
+struct RunningTotal {
     aggregate: Arc<Aggregate>,
     token: Address,
     /// The holders, in the order in which the token's logs first mentioned them.
     holders: Vec<Address>,
-    numbers: AddressMap<u32>,
+    indexes: AddressMap<u32>,
     /// Each holder's term, or `None` if it could not be evaluated.
     terms: Vec<Option<BigInt>>,
     sum: BigInt,
+    /// The holders whose terms could not be evaluated.
     faulty: BTreeSet<u32>,
     /// The holders with a non-zero term in a `count`, `all` or `any`. One serves as the example in
     /// a report.
@@ -65,26 +67,30 @@ struct Running {
     readers: BTreeSet<(Location, u32)>,
     /// The contracts whose storage a term reads.
     contracts: AddressSet,
+    /// The accounts whose balance or nonce a term reads, or that it found without code.
     accounts: AddressSet,
     is_usable: bool,
-    entries: Vec<Entry>,
+    checkpoints: Vec<Checkpoint>,
 }
 
 /// An aggregate's total after one transaction.
 #[derive(Debug)]
-pub(super) struct Entry {
-    place: Place,
+pub(super) struct Checkpoint {
+    position: TxPosition,
+    /// The number of holders so far.
     pub(super) holders: usize,
     pub(super) sum: BigInt,
+    /// The number of holders whose terms could not be evaluated.
     pub(super) faults: i64,
+    /// One such holder, for the error message.
     pub(super) faulty: Option<Address>,
     pub(super) example: Option<Address>,
 }
 
 /// One aggregate's checkpoints before and after one transaction.
-pub(super) struct Tally<'a> {
-    running: &'a Running,
-    entries: [&'a Entry; 2],
+pub(super) struct TotalsAround<'a> {
+    running: &'a RunningTotal,
+    checkpoints: [&'a Checkpoint; 2],
 }
 
 impl Node {
@@ -96,7 +102,7 @@ impl Node {
         };
         let is_holder = |node: &Self| matches!(node.kind, Kind::Bound(index, _) if index == holder);
         let is_party = |node: &Self| {
-            node.of == Type::Address && matches!(node.kind, Kind::Bound(..) | Kind::Fact(_))
+            node.of == Type::Address && matches!(node.kind, Kind::Bound(..) | Kind::TxField(_))
         };
         let [left, right] = &**operands;
         (is_party(left) && is_party(right) && is_holder(left) != is_holder(right))
@@ -105,17 +111,22 @@ impl Node {
 
     /// Whether this node is such a comparison with the operator `sign`, alone or joined to other
     /// conditions by the operator `joint`.
-    fn hinges_on_holder(&self, holder: usize, [sign, joint]: [&str; 2]) -> bool {
-        self.compares_holder(holder) == Some(sign)
-            || matches!(&self.kind, Kind::Binary(operator, operands)
-                if operator.sign == joint && operands.iter().any(|own| own.hinges_on_holder(holder, [sign, joint])))
+    fn depends_on_holder_comparison(&self, holder: usize, [sign, joint]: [&str; 2]) -> bool {
+        match &self.kind {
+            _ if self.compares_holder(holder) == Some(sign) => true,
+            Kind::Binary(operator, operands) if operator.sign == joint => operands
+                .iter()
+                .any(|own| own.depends_on_holder_comparison(holder, [sign, joint])),
+            _ => false,
+        }
     }
 
-    fn is_quiet(&self, holder: usize) -> bool {
+    /// Whether the node is incremental, as the module's documentation defines it.
+    fn is_incremental(&self, holder: usize) -> bool {
         match &self.kind {
             _ if self.compares_holder(holder).is_some() => true,
-            Kind::Fact(_)
-            | Kind::BlockFact(_)
+            Kind::TxField(_)
+            | Kind::BlockField(_)
             | Kind::Flow { .. }
             | Kind::Earlier(_)
             | Kind::Defined(..) => false,
@@ -126,18 +137,21 @@ impl Node {
                 } else {
                     ["==", "&&"]
                 };
-                events.contract.is_quiet(holder)
+                events.contract.is_incremental(holder)
                     && events
                         .condition
                         .iter()
-                        .any(|own| own.hinges_on_holder(holder, signs))
+                        .any(|own| own.depends_on_holder_comparison(holder, signs))
             }
-            _ => self.children().iter().all(|child| child.is_quiet(holder)),
+            _ => self
+                .children()
+                .iter()
+                .all(|child| child.is_incremental(holder)),
         }
     }
 }
 
-fn place_of(tx: &Executed<'_>) -> Place {
+fn position_of(tx: &Executed<'_>) -> TxPosition {
     Some((tx.rules.block.number.saturating_to(), tx.index))
 }
 
@@ -147,43 +161,11 @@ impl HolderTotals {
     /// If the checks `see_new_code`, terms differ from those on chain, so only the lists of holders
     /// are used.
     pub fn of<'a>(expressions: impl Iterator<Item = &'a Expression>, see_new_code: bool) -> Self {
-        let running = |aggregate: &Arc<Aggregate>| {
-            let (
-                holders,
-                numbers,
-                terms,
-                sum,
-                faulty,
-                counted,
-                readers,
-                contracts,
-                accounts,
-                entries,
-            ) = Default::default();
-            let is_usable =
-                !see_new_code && aggregate.terms().all(|term| term.is_quiet(aggregate.outer));
-            let (aggregate, token) = (aggregate.clone(), aggregate.contract.address(&[])?);
-            Some(Running {
-                aggregate,
-                token,
-                holders,
-                numbers,
-                terms,
-                sum,
-                faulty,
-                counted,
-                readers,
-                contracts,
-                accounts,
-                is_usable,
-                entries,
-            })
-        };
         Self(
             expressions
                 .flat_map(Expression::roots)
                 .flat_map(Node::over_holders)
-                .filter_map(running)
+                .filter_map(|aggregate| RunningTotal::new(aggregate, see_new_code))
                 .collect(),
         )
     }
@@ -209,8 +191,8 @@ impl HolderTotals {
     pub fn blocks(&self) -> impl Iterator<Item = u64> {
         self.0
             .iter()
-            .flat_map(|running| &running.entries)
-            .filter_map(|entry| Some(entry.place?.0))
+            .flat_map(|running| &running.checkpoints)
+            .filter_map(|checkpoint| Some(checkpoint.position?.0))
     }
 
     /// Adds the addresses that held `token` before the range, and evaluates their terms on the
@@ -225,9 +207,9 @@ impl HolderTotals {
         for running in self.0.iter_mut().filter(|running| running.token == token) {
             let due = holders
                 .iter()
-                .filter_map(|&holder| running.enrol(holder))
+                .filter_map(|&holder| running.add_holder(holder))
                 .collect();
-            running.count(None, due, rules, on_state)?;
+            running.recount(None, due, rules, on_state)?;
         }
         Ok(())
     }
@@ -247,9 +229,13 @@ impl HolderTotals {
                 .iter()
                 .filter(|log| log.address == token)
                 .filter_map(Transfer::parties);
-            due.extend(named.flatten().filter_map(|holder| running.enrol(holder)));
+            due.extend(
+                named
+                    .flatten()
+                    .filter_map(|holder| running.add_holder(holder)),
+            );
             if !due.is_empty() {
-                running.count(
+                running.recount(
                     Some((rules.block.number.saturating_to(), index)),
                     due,
                     rules,
@@ -263,10 +249,11 @@ impl HolderTotals {
     /// Drops all checkpoints but the latest. Call it once no earlier transaction will be checked.
     pub fn forget_the_past(&mut self) {
         for running in &mut self.0 {
-            running.entries = Vec::from_iter(running.entries.pop().map(|last| Entry {
-                place: None,
-                ..last
-            }));
+            running.checkpoints =
+                Vec::from_iter(running.checkpoints.pop().map(|last| Checkpoint {
+                    position: None,
+                    ..last
+                }));
         }
     }
 
@@ -274,54 +261,78 @@ impl HolderTotals {
     /// reads.
     pub fn is_changed(&self, expression: &Expression, tx: &Executed<'_>) -> bool {
         let mut aggregates = expression
-            .standing_root()
+            .untriggered_root()
             .into_iter()
             .flat_map(Node::over_holders);
         aggregates.any(|aggregate| {
-            self.tally(aggregate, tx)
-                .is_ok_and(|tally| tally.entry(true).place == place_of(tx))
+            self.around(aggregate, tx)
+                .is_ok_and(|around| around.checkpoint(true).position == position_of(tx))
         })
     }
 
-    pub(super) fn tally(
+    /// Looks up an aggregate's checkpoints before and after a transaction.
+    pub(super) fn around(
         &self,
         aggregate: &Arc<Aggregate>,
         tx: &Executed<'_>,
-    ) -> Result<Tally<'_>, &'static str> {
+    ) -> Result<TotalsAround<'_>, &'static str> {
         let find = || {
             let running = self
                 .0
                 .iter()
                 .find(|running| Arc::ptr_eq(&running.aggregate, aggregate))?;
             let next = running
-                .entries
-                .partition_point(|entry| entry.place < place_of(tx));
-            let before = running.entries.get(next.checked_sub(1)?)?;
+                .checkpoints
+                .partition_point(|checkpoint| checkpoint.position < position_of(tx));
+            let before = running.checkpoints.get(next.checked_sub(1)?)?;
             let after = running
-                .entries
+                .checkpoints
                 .get(next)
-                .filter(|entry| entry.place == place_of(tx))
+                .filter(|checkpoint| checkpoint.position == position_of(tx))
                 .unwrap_or(before);
-            Some(Tally {
+            Some(TotalsAround {
                 running,
-                entries: [before, after],
+                checkpoints: [before, after],
             })
         };
         find().ok_or("its holders were not counted")
     }
 }
 
-impl Running {
-    /// Adds a holder and returns its index, or `None` if it is known already.
-    fn enrol(&mut self, holder: Address) -> Option<u32> {
-        let number = u32::try_from(self.holders.len()).ok()?;
-        (*self.numbers.entry(holder).or_insert(number) == number).then(|| {
-            self.holders.push(holder);
-            self.terms.push(Some(BigInt::ZERO));
-            number
+impl RunningTotal {
+    /// Returns `None` if the token's address is not a constant.
+    fn new(aggregate: &Arc<Aggregate>, see_new_code: bool) -> Option<Self> {
+        Some(Self {
+            aggregate: aggregate.clone(),
+            token: aggregate.contract.address(&[])?,
+            holders: Vec::new(),
+            indexes: AddressMap::default(),
+            terms: Vec::new(),
+            sum: BigInt::ZERO,
+            faulty: BTreeSet::new(),
+            counted: BTreeSet::new(),
+            readers: BTreeSet::new(),
+            contracts: AddressSet::default(),
+            accounts: AddressSet::default(),
+            is_usable: !see_new_code
+                && aggregate
+                    .terms()
+                    .all(|term| term.is_incremental(aggregate.outer)),
+            checkpoints: Vec::new(),
         })
     }
 
+    /// Adds a holder and returns its index, or `None` if it is known already.
+    fn add_holder(&mut self, holder: Address) -> Option<u32> {
+        let index = u32::try_from(self.holders.len()).ok()?;
+        (*self.indexes.entry(holder).or_insert(index) == index).then(|| {
+            self.holders.push(holder);
+            self.terms.push(Some(BigInt::ZERO));
+            index
+        })
+    }
+
+    /// The holders whose terms have read any of these locations.
     fn readers_of(&self, changed: impl Iterator<Item = Location>) -> BTreeSet<u32> {
         let mut readers = BTreeSet::new();
         for location in changed {
@@ -340,20 +351,21 @@ impl Running {
         readers
     }
 
-    fn count(
+    /// Re-evaluates the terms of the `due` holders, and adds a checkpoint.
+    fn recount(
         &mut self,
-        place: Place,
+        position: TxPosition,
         due: BTreeSet<u32>,
         rules: &Rules,
         on_state: OnState<'_>,
     ) -> Result<(), StateError> {
-        for numbers in Vec::from_iter(due).chunks(TERMS_AT_ONCE) {
+        for indexes in Vec::from_iter(due).chunks(TERMS_AT_ONCE) {
             let mut results = Vec::new();
             on_state(&mut |state| {
-                let evaluate = |&number: &u32| {
+                let evaluate = |&index: &u32| {
                     let recorder = Recorder::new(state);
-                    let holder = self.holders[number as usize];
-                    let term = self.aggregate.resting_term(
+                    let holder = self.holders[index as usize];
+                    let term = self.aggregate.baseline_term(
                         holder,
                         &EvalContext::still(rules, &recorder),
                         Some(&recorder),
@@ -364,17 +376,17 @@ impl Running {
                         recorder.finish().0,
                     )
                 };
-                results = numbers.iter().map(evaluate).collect();
+                results = indexes.iter().map(evaluate).collect();
             })?;
-            for (&number, (term, has_read_the_block, footprint)) in numbers.iter().zip(results) {
+            for (&index, (term, has_read_the_block, footprint)) in indexes.iter().zip(results) {
                 self.is_usable &= !has_read_the_block;
-                self.note_reads(number, footprint);
-                self.set(number, term);
+                self.note_reads(index, footprint);
+                self.set_term(index, term);
             }
         }
-        let holder = |number: Option<&u32>| number.map(|&number| self.holders[number as usize]);
-        self.entries.push(Entry {
-            place,
+        let holder = |index: Option<&u32>| index.map(|&index| self.holders[index as usize]);
+        self.checkpoints.push(Checkpoint {
+            position,
             holders: self.holders.len(),
             sum: self.sum.clone(),
             faults: self.faulty.len() as i64,
@@ -384,7 +396,7 @@ impl Running {
         Ok(())
     }
 
-    fn note_reads(&mut self, number: u32, footprint: Footprint) {
+    fn note_reads(&mut self, index: u32, footprint: Footprint) {
         for (location, word) in footprint.0 {
             match location {
                 Location::Slot(contract, _) => _ = self.contracts.insert(contract),
@@ -396,11 +408,11 @@ impl Running {
                 }
                 Location::BlockHash(_) => self.is_usable = false,
             }
-            self.readers.insert((location, number));
+            self.readers.insert((location, index));
         }
     }
 
-    fn set(&mut self, number: u32, term: Option<BigInt>) {
+    fn set_term(&mut self, index: u32, term: Option<BigInt>) {
         let is_counted = self.aggregate.fold != Fold::Sum
             && term.as_ref().is_some_and(|term| *term != BigInt::ZERO);
         for (set, is_in) in [
@@ -408,24 +420,24 @@ impl Running {
             (&mut self.counted, is_counted),
         ] {
             if is_in {
-                set.insert(number)
+                set.insert(index)
             } else {
-                set.remove(&number)
+                set.remove(&index)
             };
         }
         self.sum += term.clone().unwrap_or_default();
-        self.sum -= std::mem::replace(&mut self.terms[number as usize], term).unwrap_or_default();
+        self.sum -= std::mem::replace(&mut self.terms[index as usize], term).unwrap_or_default();
     }
 }
 
-impl Tally<'_> {
-    pub(super) fn entry(&self, is_after: bool) -> &Entry {
-        self.entries[usize::from(is_after)]
+impl TotalsAround<'_> {
+    pub(super) fn checkpoint(&self, is_after: bool) -> &Checkpoint {
+        self.checkpoints[usize::from(is_after)]
     }
 
     /// The holders that were known before the transaction.
     pub(super) fn holders(&self) -> &[Address] {
-        &self.running.holders[..self.entries[0].holders]
+        &self.running.holders[..self.checkpoints[0].holders]
     }
 
     /// Whether the stored terms are valid for every holder that a transaction does not affect.
@@ -440,7 +452,7 @@ impl Tally<'_> {
             Kind::Bound(index, _) => *index != aggregate.outer,
             _ => matches!(
                 kind,
-                Kind::Old(_) | Kind::Final(_) | Kind::Fact(_) | Kind::Aggregate(_)
+                Kind::Old(_) | Kind::Final(_) | Kind::TxField(_) | Kind::Aggregate(_)
             ),
         };
         !aggregate.terms().any(|term| term.has(&is_more))
@@ -449,8 +461,8 @@ impl Tally<'_> {
     /// The known holders whose address occurs anywhere in the transaction, or whose terms read
     /// state that it writes, even temporarily.
     pub(super) fn affected(&self, tx: &Executed<'_>) -> Vec<Address> {
-        let Running {
-            holders, numbers, ..
+        let RunningTotal {
+            holders, indexes, ..
         } = self.running;
         let written = tx
             .execution
@@ -486,10 +498,10 @@ impl Tally<'_> {
         let named = words
             .map(|word| Address::from_word(word.into()))
             .chain(parties);
-        affected.extend(named.filter_map(|address| numbers.get(&address)));
+        affected.extend(named.filter_map(|address| indexes.get(&address)));
         affected
-            .range(..self.entries[0].holders as u32)
-            .map(|&number| holders[number as usize])
+            .range(..self.checkpoints[0].holders as u32)
+            .map(|&index| holders[index as usize])
             .collect()
     }
 }

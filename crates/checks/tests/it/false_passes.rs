@@ -68,7 +68,7 @@ fn a_write_of_the_value_that_a_slot_holds_is_a_write() {
 }
 
 #[test]
-fn a_slip_of_the_pen_is_refused_or_has_no_value() {
+fn a_typo_is_rejected_or_has_no_value() {
     let mut stage = Stage::new();
     let overloaded = stage.world.deploy("Overloaded");
     let scope = Scope {

@@ -31,9 +31,9 @@ pub struct Project {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Products(Mutex<HashMap<B256, Option<String>>>);
+pub(super) struct ContractsUnderTest(Mutex<HashMap<B256, Option<String>>>);
 
-impl Products {
+impl ContractsUnderTest {
     /// The name of the project's contract that has this code, unless that is a helper of the
     /// `suite`.
     pub(super) fn name_of(
