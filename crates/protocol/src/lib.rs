@@ -32,10 +32,8 @@
 //! use chaintape_protocol::{Options, Outcome, TestFile, run};
 //!
 //! # use std::{collections::HashMap, sync::Mutex};
-//! # use chaintape_core::RpcCall;
 //! # use chaintape_history::{Cassette, History, Version1};
 //! # use chaintape_protocol::{Checkpoint, ComponentStoreError as Error, IndexChanges, IndexValues};
-//! # use serde_json::{Value, json};
 //! # #[derive(Debug, Default)]
 //! # struct InMemory(Mutex<HashMap<String, (Checkpoint, IndexValues)>>);
 //! # #[async_trait::async_trait]
@@ -61,17 +59,10 @@
 //! #     }
 //! # }
 //! # fn history_in_calls(path: &str) -> Cassette {
-//! #     let cassette: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-//! #     let all = cassette["interactions"].as_array().unwrap();
-//! #     let result_of = |call: &RpcCall| {
-//! #         let request = json!({ "method": call.method, "params": call.params });
-//! #         let found = all.iter().find(|own| own["request"] == request)?;
-//! #         Some(found["response"].get("result")?.clone().into())
-//! #     };
+//! #     let traffic = chaintape_vcr::Cassette::load(Path::new(path)).unwrap();
 //! #     let mut reader = Version1::new(path);
-//! #     for request in all.iter().map(|own| &own["request"]) {
-//! #         let call = RpcCall::new(request["method"].as_str().unwrap(), request["params"].clone());
-//! #         reader.add(&call, &result_of).unwrap();
+//! #     for call in traffic.calls().unwrap() {
+//! #         reader.add(&call.unwrap(), &|call| traffic.result_of(call)).unwrap();
 //! #     }
 //! #     reader.finish().unwrap()
 //! # }
