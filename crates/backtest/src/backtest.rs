@@ -45,6 +45,9 @@ pub enum BacktestError {
     /// A check names a contract or a function that is not there.
     #[error("{0}")]
     Absent(String),
+    /// A [`Follower`](crate::Follower) keeps no state of a patch or of properties from one step to the next.
+    #[error("a backtest with a carried patch or with properties cannot be followed")]
+    CannotFollow,
     /// Some blocks or transactions could not be fetched, replayed or judged. The report has what
     /// was found in the others.
     #[error("the backtest is incomplete: {}", .0.first_problem().unwrap_or_default())]

@@ -1,7 +1,7 @@
 //! Runs a backtest's patch, checks and watches on one verified transaction.
 //!
-//! Transactions are examined on several threads, in any order, and again whenever a run has missed
-//! some state. So `examine` only returns what it finds. What a carried patch or a property must
+//! Transactions are inspected on several threads, in any order, and again whenever a run has missed
+//! some state. So `inspect` only returns what it finds. What a carried patch or a property must
 //! remember is stored by `settle`.
 
 use std::sync::{
@@ -184,7 +184,7 @@ impl CheckInspector {
             let mut context = CheckContext {
                 traces,
                 is_indirect,
-                census: self.totals.as_deref(),
+                holder_totals: self.totals.as_deref(),
                 ..CheckContext::new(&self.flows)
             };
             // Every watch runs if anything that is read has changed, so that a row has all of their
@@ -390,7 +390,7 @@ impl TxInspector for CheckInspector {
         self.config.overrides.is_carried() || (is_needed && self.concerns(calls, logs))
     }
 
-    fn rests_on_state(observed: &TxObservation) -> bool {
+    fn depends_on_state(observed: &TxObservation) -> bool {
         observed.finding.is_some()
             || observed.readings.is_some()
             || !observed.changes.is_empty()
@@ -433,7 +433,7 @@ impl TxInspector for CheckInspector {
         }
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> TxObservation {
+    fn inspect(&self, tx: &Executed<'_>) -> TxObservation {
         if !self.audits_traces {
             return self.observe(tx);
         }

@@ -103,7 +103,7 @@ impl BacktestConfig {
                     .checks
                     .iter()
                     .chain(&self.watches)
-                    .any(Expression::has_standing_readings))
+                    .any(Expression::reads_state))
     }
 
     /// Whether checks and watches also run on the transactions in which other contracts emit the

@@ -38,7 +38,7 @@ pub(crate) trait Collector: Send {
         replay: BlockReplay<<Self::TxInspector as TxInspector>::Finding>,
     ) -> Vec<(Address, B256)>;
 
-    /// The reason why no further block can be examined, if there is one.
+    /// The reason why no further block can be inspected, if there is one.
     fn stop_reason(&self) -> Option<String> {
         None
     }

@@ -159,11 +159,11 @@ struct Tracer {
 impl TxInspector for Tracer {
     type Finding = Option<Box<Trace>>;
 
-    fn rests_on_state(trace: &Option<Box<Trace>>) -> bool {
+    fn depends_on_state(trace: &Option<Box<Trace>>) -> bool {
         trace.is_some()
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> Option<Box<Trace>> {
+    fn inspect(&self, tx: &Executed<'_>) -> Option<Box<Trace>> {
         self.with_traces.then(|| Box::new(Trace::of(tx, &[], &[])))
     }
 }

@@ -215,7 +215,7 @@ impl TxInspector for ReproInspector {
         true
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> Self::Finding {
+    fn inspect(&self, tx: &Executed<'_>) -> Self::Finding {
         self.save(tx)
     }
 }

@@ -68,7 +68,7 @@ pub struct CheckContext<'a> {
     /// The transfers that [`token_windows`] asks for.
     pub flows: &'a Flows,
     /// The incremental totals over holders, if they were computed.
-    pub census: Option<&'a HolderTotals>,
+    pub holder_totals: Option<&'a HolderTotals>,
     /// The source of holders if there are no such totals.
     pub holders: Holders<'a>,
     /// Collects the call trace of each assertion function, if traces are wanted.
@@ -91,7 +91,7 @@ impl<'a> CheckContext<'a> {
     pub fn new(flows: &'a Flows) -> Self {
         Self {
             flows,
-            census: None,
+            holder_totals: None,
             holders: Holders::Unknown,
             traces: None,
             value: None,
@@ -106,7 +106,7 @@ impl<'a> CheckContext<'a> {
     where
         'a: 'b,
     {
-        self.census
+        self.holder_totals
             .map_or(self.holders, |totals| Holders::Counted(totals, tx))
     }
 }

@@ -26,16 +26,16 @@ pub enum ErrorClass {
     /// The node does not have that block yet, and may never have it.
     Lagging,
     /// A transient error: retry.
-    Passing,
+    Transient,
     /// A permanent error, such as a revert or a bad argument: a retry would fail in the same way.
-    Lasting,
+    Permanent,
 }
 
 /// The phrases that identify each class. The first row with a match wins, and `*` matches any text.
 const PHRASES: &[(ErrorClass, &[&str])] = &[
     // A contract can revert with any message, so reverts must be matched first.
     (
-        ErrorClass::Lasting,
+        ErrorClass::Permanent,
         &[
             "revert",
             "simulation failed",
@@ -150,7 +150,7 @@ const PHRASES: &[(ErrorClass, &[&str])] = &[
         ],
     ),
     (
-        ErrorClass::Passing,
+        ErrorClass::Transient,
         &[
             "timeout",
             "timed out",
@@ -197,7 +197,7 @@ impl ErrorClass {
     pub fn of(code: i64, message: &str) -> Self {
         let message = message.to_lowercase();
         match (code, Self::by_message(&message)) {
-            (3, _) => Self::Lasting,
+            (3, _) => Self::Permanent,
             (-32601, _) => Self::MethodMissing,
             (-32005, None) | (_, Some(Self::OverLimit))
                 if code != 429 && SIZES.iter().any(|word| message.contains(word)) =>
@@ -210,11 +210,11 @@ impl ErrorClass {
             (401, _) => Self::Unauthorized,
             (402, _) => Self::QuotaSpent,
             (4444, _) => Self::StateMissing,
-            (500 | 502..=504, _) => Self::Passing,
+            (500 | 502..=504, _) => Self::Transient,
             // Dev nodes also use this code for permanent errors, but then with a specific message.
-            (-32603, _) if message.starts_with("internal error") => Self::Passing,
-            _ if message == "internal error" => Self::Passing,
-            _ => Self::Lasting,
+            (-32603, _) if message.starts_with("internal error") => Self::Transient,
+            _ if message == "internal error" => Self::Transient,
+            _ => Self::Permanent,
         }
     }
 }

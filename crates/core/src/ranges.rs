@@ -222,7 +222,7 @@ fn is_about_some_blocks(class: ErrorClass) -> bool {
         class,
         ErrorClass::Lagging
             | ErrorClass::StateMissing
-            | ErrorClass::Passing
+            | ErrorClass::Transient
             | ErrorClass::OverLimit
     )
 }

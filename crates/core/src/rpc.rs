@@ -123,7 +123,7 @@ impl RpcError {
     pub fn is_unexplained(&self) -> bool {
         matches!(self.code, -32099..=-32000 | -32603)
             && ErrorClass::by_message(&self.message).is_none()
-            && self.class() == ErrorClass::Lasting
+            && self.class() == ErrorClass::Permanent
     }
 }
 

@@ -57,7 +57,7 @@
 //! impl TxInspector for CallDepth {
 //!     type Finding = usize;
 //!
-//!     fn examine(&self, tx: &Executed<'_>) -> usize {
+//!     fn inspect(&self, tx: &Executed<'_>) -> usize {
 //!         let frames = tx.execution.calls.frames();
 //!         frames.iter().map(|frame| frame.depth).max().unwrap_or(0)
 //!     }

@@ -121,7 +121,7 @@ mod state;
 mod store;
 mod transfer;
 
-pub use adjacent_slots::spare_slots;
+pub use adjacent_slots::adjacent_slots;
 pub use alloy_eips::eip4895::Withdrawal;
 pub use block::{Block, BlockId, Header, OtherFields, Receipt, Transaction};
 pub use changes::ChangeSearch;

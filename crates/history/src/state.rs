@@ -142,7 +142,7 @@ pub enum Need {
     /// The read is speculative. It may be unnecessary or fail, and changes no result.
     Guess,
     /// The read is a guess that is made only where it costs no extra call.
-    Spare,
+    Opportunistic,
 }
 
 /// One value to fetch.

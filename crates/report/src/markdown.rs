@@ -112,7 +112,7 @@ pub fn write_backtest_markdown(backtest: &Backtest<'_>, out: &mut dyn Write) -> 
             .map(|line| format!("- {line}")),
     )?;
     let rows = &backtest.report.transactions;
-    let failed = backtest.news().into_iter();
+    let failed = backtest.rows_to_show().into_iter();
     let undecided = rows.iter().filter(|row| {
         matches!(row.outcome, Outcome::Error | Outcome::ReplayFailed) && !row.is_finding()
     });

@@ -85,7 +85,7 @@ impl Backtest<'_> {
     /// The findings to list individually: the first of each episode, the first of each group of
     /// broken transactions, and all that a patch must stop or otherwise changes. With a patch, the
     /// most serious come first.
-    pub fn news(&self) -> Vec<&Row> {
+    pub fn rows_to_show(&self) -> Vec<&Row> {
         let report = self.report;
         // `starts_episode` is not serialised, so a report that was read from JSON has only its episodes.
         let firsts: HashSet<_> = report

@@ -124,7 +124,7 @@ struct Reproducer;
 impl TxInspector for Reproducer {
     type Finding = Replayed;
 
-    fn examine(&self, tx: &Executed<'_>) -> Replayed {
+    fn inspect(&self, tx: &Executed<'_>) -> Replayed {
         summarise(tx)
     }
 }

@@ -28,7 +28,7 @@ pub struct Report {
     pub found: Option<Counterexample>,
     /// The gas that the scenario's own steps used, without the set-up and random steps.
     pub gas_used: u64,
-    /// How often each assertion ran.
+    /// How often each assertion and patch ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Runs>,
     /// The steps with their events, and then every state key, if a transcript was asked for.

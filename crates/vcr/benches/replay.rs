@@ -1,4 +1,5 @@
-//! Load time and replay throughput over loopback, for cassettes of two sizes. Client and proxy share the machine.
+//! Load time and replay throughput over loopback, for cassettes of two sizes. Client and proxy
+//! share the machine.
 
 use std::{error::Error, path::Path, time::Instant};
 

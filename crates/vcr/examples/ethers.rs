@@ -1,4 +1,5 @@
-//! An ethers provider on a cassette: `ethers CASSETTE [UPSTREAM]` records if it is given an upstream.
+//! An ethers provider on a cassette: `ethers CASSETTE [UPSTREAM]` records if it is given an
+//! upstream.
 
 use chaintape_vcr::Vcr;
 use ethers::providers::{Middleware, Provider};

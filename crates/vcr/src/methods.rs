@@ -163,7 +163,7 @@ pub(crate) fn is_recordable(method: &str, reply: &RpcReply) -> bool {
             changes_state(method)
                 || !matches!(
                     error.class(),
-                    ErrorClass::Passing
+                    ErrorClass::Transient
                         | ErrorClass::OverLimit
                         | ErrorClass::Lagging
                         | ErrorClass::StateMissing

@@ -95,6 +95,9 @@ impl Follower {
     /// Checks some or all of the blocks that are new. If it fails or is dropped, the state stays as
     /// it was.
     pub async fn step(&mut self, on_progress: OnProgress<'_>) -> Result<FollowStep, FollowError> {
+        if self.config.is_ordered() {
+            return Err(BacktestError::CannotFollow.into());
+        }
         let source = self
             .history
             .source()

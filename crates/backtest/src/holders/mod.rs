@@ -84,11 +84,11 @@ struct ChangeFinder;
 impl TxInspector for ChangeFinder {
     type Finding = Changes;
 
-    fn rests_on_state(_: &Changes) -> bool {
+    fn depends_on_state(_: &Changes) -> bool {
         false
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> Changes {
+    fn inspect(&self, tx: &Executed<'_>) -> Changes {
         let mut overlay = Overlay::default();
         overlay.commit(&tx.execution.changes, tx.rules.spec());
         Changes {
@@ -148,7 +148,7 @@ async fn pass(
         Some(resumed) => resumed,
         None => begin(config, run).await?,
     };
-    totals.forget_the_past();
+    totals.drop_history();
     let wider = |totals: &HolderTotals, known: &BTreeSet<Address>| {
         let wider = totals.contracts().map(|needed| &needed | known);
         wider.filter(|wider| wider.len() <= MAX_TRACED_CONTRACTS)

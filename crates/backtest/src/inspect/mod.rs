@@ -54,7 +54,7 @@ pub struct Inspected {
     /// The analysis of its bytecode.
     pub code: Bytecode,
     /// The state in which it was inspected.
-    pub viewpoint: StateView,
+    pub state_view: StateView,
     /// The same contract at the start of the range, if it ran other code there.
     pub earlier: Option<Box<Self>>,
 }

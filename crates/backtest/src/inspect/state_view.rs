@@ -175,7 +175,7 @@ impl StateView {
             Ok(Some(Inspected {
                 deployment,
                 code,
-                viewpoint: view,
+                state_view: view,
                 earlier: None,
             }))
         };

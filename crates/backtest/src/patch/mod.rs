@@ -307,7 +307,7 @@ impl Overrides {
     }
 
     /// Runs a verified transaction with the patch, on the state that `state_diff` describes, and
-    /// gives that run and its effect to `examine`. If the transaction is invalid there, `examine`
+    /// gives that run and its effect to `inspect`. If the transaction is invalid there, `inspect`
     /// is not called.
     ///
     /// The real execution must have its journal.
@@ -315,7 +315,7 @@ impl Overrides {
         &self,
         state_diff: &StateDiff,
         tx: &Executed<'_>,
-        examine: impl FnOnce(&Executed<'_>, &Effect) -> T,
+        inspect: impl FnOnce(&Executed<'_>, &Effect) -> T,
     ) -> Result<(Effect, Option<T>), UpgradeError> {
         let mut patched_state = PatchedState::new(state_diff, tx.position(), tx.before);
         for (code, proxy) in self
@@ -337,7 +337,7 @@ impl Overrides {
             self.install(&mut patched_state, tx.rules)?;
         }
         if !patched_state.differs_in(tx.execution) {
-            let seen = examine(
+            let seen = inspect(
                 &Executed {
                     before: &patched_state,
                     ..*tx
@@ -408,7 +408,7 @@ impl Overrides {
                 goes_through.and_then(|run| suspicion(tx.execution, run, &payers(run)));
         }
         let seen = patched.as_ref().ok().map(|execution| {
-            examine(
+            inspect(
                 &Executed {
                     execution,
                     before: &patched_state,

@@ -84,18 +84,18 @@ pub(crate) struct BlockPlan {
     needs_every_tx: bool,
     /// Whether the traces claimed that nothing in the block calls any of the contracts.
     was_ruled_out: bool,
-    /// The number of transactions at the block's start that an earlier pass has examined.
-    examined: usize,
+    /// The number of transactions at the block's start that an earlier pass has inspected.
+    inspected: usize,
     /// The result of the trace search for each contract.
     searches: Arc<HashMap<Address, TraceSearch>>,
 }
 
 impl BlockPlan {
-    /// A plan to examine all of a block but its first `examined` transactions.
-    pub(crate) fn rest_of(number: u64, examined: usize) -> Self {
+    /// A plan to inspect all of a block but its first `inspected` transactions.
+    pub(crate) fn rest_of(number: u64, inspected: usize) -> Self {
         Self {
             number,
-            examined,
+            inspected,
             ..Self::default()
         }
     }
@@ -110,7 +110,7 @@ impl BlockPlan {
         }
     }
 
-    /// The indices of the transactions to examine: up to the last one that the traces, its
+    /// The indices of the transactions to inspect: up to the last one that the traces, its
     /// recipient or its logs tie to one of the contracts.
     pub(crate) fn part_of(&self, block: &Block) -> Range<usize> {
         let heights = (self.number, B256::ZERO)..=(self.number, !B256::ZERO);
@@ -132,7 +132,7 @@ impl BlockPlan {
                     .any(|&contract| !self.denies(&(contract, tx.hash)))
                 || named.any(|address| self.searches.contains_key(&address))
         };
-        self.examined
+        self.inspected
             ..block
                 .transactions
                 .iter()
@@ -201,7 +201,9 @@ pub(crate) fn plan_blocks<'a>(
             last = last.min(number - 1);
         }
         for &contract in filter.iter().flat_map(|filter| &filter.contracts) {
-            let search = history.survey(contract, first..=last, interval).await;
+            let search = history
+                .search_traces(contract, first..=last, interval)
+                .await;
             last = search.last.clamp(first, last);
             searches.insert(contract, search);
         }

@@ -31,8 +31,8 @@ impl<E: TxInspector> TxInspector for PrefixInspector<E> {
         self.inspector.wants_journal(calls, logs)
     }
 
-    fn rests_on_state(finding: &E::Finding) -> bool {
-        E::rests_on_state(finding)
+    fn depends_on_state(finding: &E::Finding) -> bool {
+        E::depends_on_state(finding)
     }
 
     fn is_ordered(&self) -> bool {
@@ -43,7 +43,7 @@ impl<E: TxInspector> TxInspector for PrefixInspector<E> {
         self.inspector.settle(finding);
     }
 
-    fn examine(&self, tx: &Executed<'_>) -> E::Finding {
-        self.inspector.examine(tx)
+    fn inspect(&self, tx: &Executed<'_>) -> E::Finding {
+        self.inspector.inspect(tx)
     }
 }

@@ -126,7 +126,7 @@ impl Miner {
             .map(|quantity| quantity.expression.clone())
             .collect();
         let contract = inspected.recognised();
-        let state = inspected.viewpoint.clone();
+        let state = inspected.state_view.clone();
         Ok(Self {
             config: BacktestConfig { watches, ..config },
             vocabulary,

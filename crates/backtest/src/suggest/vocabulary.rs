@@ -114,7 +114,7 @@ impl Vocabulary {
         let pick = move |rules: &Rules, state: &dyn State| {
             readable(&candidates, &constants, &scope, rules, state)
         };
-        own.quantities = inspected.viewpoint.run(pick).await?;
+        own.quantities = inspected.state_view.run(pick).await?;
         Ok(own)
     }
 

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use chaintape_backtest::{
-    BacktestError, Conclusion, GapCause, History, IncompleteReplay, ReplayOptions, Span, backtest,
-    replay,
+    BacktestError, Conclusion, FollowError, FollowState, Follower, GapCause, History,
+    IncompleteReplay, NewCode, ReplayOptions, Span, backtest, replay,
 };
 use chaintape_core::{HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
 
@@ -97,4 +97,22 @@ async fn a_range_without_a_transaction_of_the_target_checks_nothing() {
     };
     assert!(report.transactions.is_empty() && report.is_complete());
     assert_eq!(report.conclusion(), Conclusion::NothingChecked);
+}
+
+#[tokio::test]
+async fn a_follower_refuses_a_patch_whose_state_it_would_lose() {
+    let patch = concat!(
+        env!("CHAINTAPE_CHECKOUT"),
+        "/fixtures/artifacts/PatchedVault.json"
+    );
+    let mut config = solvency(Span::Blocks(4..=12));
+    config
+        .overrides
+        .insert(config.target, NewCode::load(patch.as_ref(), None).unwrap());
+    let mut follower = Follower::new(vault_history(), config, FollowState::new(4, 12, false));
+    let error = follower.step(&|_| {}).await.unwrap_err();
+    assert!(
+        matches!(error, FollowError::Backtest(BacktestError::CannotFollow)),
+        "{error}"
+    );
 }

@@ -79,7 +79,7 @@ impl AssertionConfig {
     }
 
     /// Adds to a decoder the ABIs and labels that this assertion's traces need.
-    pub fn teach(&self, decoder: &mut Decoder) {
+    pub fn add_abi_to(&self, decoder: &mut Decoder) {
         let functions: Vec<_> = PhEvmCalls::SIGNATURES
             .iter()
             .map(|signature| format!("function {signature}"))

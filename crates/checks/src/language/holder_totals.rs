@@ -247,7 +247,7 @@ impl HolderTotals {
     }
 
     /// Drops all checkpoints but the latest. Call it once no earlier transaction will be checked.
-    pub fn forget_the_past(&mut self) {
+    pub fn drop_history(&mut self) {
         for running in &mut self.0 {
             running.checkpoints =
                 Vec::from_iter(running.checkpoints.pop().map(|last| Checkpoint {

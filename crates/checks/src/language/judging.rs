@@ -316,7 +316,7 @@ impl Expression {
     }
 
     /// Whether the expression reads any state whose value does not depend on which transaction ran.
-    pub fn has_standing_readings(&self) -> bool {
+    pub fn reads_state(&self) -> bool {
         self.untriggered_root()
             .is_some_and(|root| !root.state_reads().is_empty() || !root.over_holders().is_empty())
     }

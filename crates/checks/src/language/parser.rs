@@ -208,6 +208,12 @@ impl<'a> Parser<'a> {
         }
         match hex::decode(text) {
             _ if node.of == *wanted => Ok(node),
+            _ if let Some(by_name) = reordered(text, &node.of, wanted) => Err((
+                node.span,
+                format!(
+                    "`{text}` has the fields that are expected here, but in another order; give them by name: `{by_name}`"
+                ),
+            )),
             // A plain ether transfer has an empty selector.
             _ if *wanted == Type::FixedBytes(4) && text == "0x" => Ok(node),
             // Values of different lengths could never be equal.
@@ -524,4 +530,18 @@ fn reject_truncation(node: &Node, is_misleading: fn(&BigInt) -> bool) -> Result<
         return Err((node.span.clone(), message));
     }
     Ok(())
+}
+
+/// If the struct `text` has the wanted fields in another order, a literal that gives them by name.
+fn reordered(text: &str, of: &Type, wanted: &Type) -> Option<String> {
+    let (Type::Record(own), Type::Record(wanted)) = (of, wanted) else {
+        return None;
+    };
+    let is_permutation =
+        own.len() == wanted.len() && wanted.iter().all(|field| own.contains(field));
+    let named: Vec<_> = own
+        .iter()
+        .map(|(name, _)| format!("{name}: {text}.{name}"))
+        .collect();
+    is_permutation.then(|| format!("{{{}}}", named.join(", ")))
 }

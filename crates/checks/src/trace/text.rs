@@ -368,7 +368,7 @@ impl TraceFormatter<'_> {
 
 impl Trace {
     /// Formats the trace. Data that cannot be decoded is truncated unless `in_full` is set.
-    pub fn narrative(&self, decoder: &Decoder, in_full: bool) -> TraceText {
+    pub fn to_text(&self, decoder: &Decoder, in_full: bool) -> TraceText {
         let mut formatter = TraceFormatter {
             trace: self,
             decoder,
@@ -472,7 +472,7 @@ pub fn trace_lines(calls: &CallTree, decoder: &Decoder, in_full: bool) -> Vec<St
             calls: calls.clone(),
             ..Trace::default()
         }
-        .narrative(decoder, in_full)
+        .to_text(decoder, in_full)
         .calls,
     )
 }

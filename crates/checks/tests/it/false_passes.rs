@@ -81,7 +81,7 @@ fn a_typo_is_rejected_or_has_no_value() {
             Expression::parse(text, "watch", &scope).map_err(|error| error.to_string())?;
         stage
             .world
-            .examine(stage.scene(false), |tx| expression.value(tx))
+            .inspect(stage.scene(false), |tx| expression.value(tx))
             .map(Option::unwrap)
     };
     for (text, expected) in [

@@ -147,7 +147,7 @@ fn watched(stage: &Stage, earlier: &[(u64, i64)], call: Call) -> Verdict {
     };
     flows.extend(token, probe, &earlier.iter().map(past).collect::<Vec<_>>());
     let breaker = load(&config("Breaker", &[&token.to_string()])).unwrap();
-    stage.world.examine(call, |tx| {
+    stage.world.inspect(call, |tx| {
         breaker.judge(probe, tx, &mut chaintape_checks::CheckContext::new(&flows))
     })
 }

@@ -22,7 +22,7 @@ fn judge(stage: &Stage, text: &str) -> Verdict {
         .unwrap_or_else(|error| panic!("{error}"));
     stage
         .world
-        .examine(stage.scene(false), |tx| check.judge(tx))
+        .inspect(stage.scene(false), |tx| check.judge(tx))
 }
 
 #[test]
@@ -208,7 +208,7 @@ fn any_words_give_a_value_or_a_message_and_arithmetic_is_rusts() {
         rng_seed: RngSeed::Fixed(6),
         ..ProptestConfig::default()
     };
-    stage.world.examine(stage.scene(false), |tx| {
+    stage.world.inspect(stage.scene(false), |tx| {
         proptest!(config, |(soup in soup, a: i32, b: i32, c in 1..i32::MAX)| {
             match Expression::parse(&soup.join(" "), "watch", &scope) {
                 Ok(expression) => drop(expression.value(tx)),

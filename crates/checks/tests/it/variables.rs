@@ -26,7 +26,7 @@ fn judge(text: &str, interfaces: Vec<Interface>) -> Result<Verdict, String> {
     let check =
         Expression::parse_check(text, "check", &scope).map_err(|error| error.to_string())?;
     let input = alloy_primitives::keccak256("fill()")[..4].into();
-    Ok(world.examine(
+    Ok(world.inspect(
         Call {
             to: shapes,
             input,

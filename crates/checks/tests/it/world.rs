@@ -150,12 +150,12 @@ impl World {
         self.nonce += 1;
     }
 
-    /// Runs a call without committing it, and passes the execution to `examine`.
-    pub(crate) fn examine<T>(&self, call: Call, examine: impl FnOnce(&Executed<'_>) -> T) -> T {
+    /// Runs a call without committing it, and passes the execution to `inspect`.
+    pub(crate) fn inspect<T>(&self, call: Call, inspect: impl FnOnce(&Executed<'_>) -> T) -> T {
         let (transaction, execution) = self.execute(Some(call.to), call.input, call.value);
         let before = self.state.over(&Genesis);
         let profile = Ethereum::new(31_337, None);
-        examine(&Executed {
+        inspect(&Executed {
             rules: &self.rules,
             profile: &profile,
             transaction: &transaction,
@@ -167,7 +167,7 @@ impl World {
     }
 
     pub(crate) fn judge(&self, config: &AssertionConfig, call: Call) -> Verdict {
-        self.examine(call, |tx| {
+        self.inspect(call, |tx| {
             load(config)
                 .unwrap()
                 .judge(self.probe, tx, &mut CheckContext::new(&Flows::default()))

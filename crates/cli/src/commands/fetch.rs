@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use alloy_primitives::Address;
 use chaintape_core::{
-    Chain, FetchError, FetchedTransaction, RawJson, parse_address, text::printable,
+    Chain, FetchError, FetchedTransaction, RawJson, TransportError, parse_address, text::printable,
 };
 use chaintape_fetchers::{Provider, latest_diverse};
 use chaintape_runner::{Completeness, MAX_TRANSACTIONS};
@@ -141,9 +141,11 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
 }
 
 fn problem(error: FetchError) -> Problem {
-    match error.kind() {
-        "input" | "unknownId" => Problem::usage(error),
-        "cassetteMiss" => Problem::incomplete(error).with_help(HOW_TO_RECORD),
+    match error {
+        FetchError::Input { .. } | FetchError::UnknownId(_) => Problem::usage(error),
+        FetchError::Transport(TransportError::Miss { .. }) => {
+            Problem::incomplete(error).with_help(HOW_TO_RECORD)
+        }
         _ => Problem::incomplete(error),
     }
 }

@@ -1,3 +1,5 @@
+//! `chaintape init`: the files of a new project, or of the tutorial.
+
 use std::{
     fs,
     path::{Path, PathBuf},

@@ -134,7 +134,7 @@ fn write_report(
             writeln!(out, "    {}", printable(reason))?;
         }
         if let Some(trace) = &row.trace {
-            trace_text_lines(trace.narrative(decoder, common.verbose > 0))
+            trace_text_lines(trace.to_text(decoder, common.verbose > 0))
                 .iter()
                 .try_for_each(|line| writeln!(out, "    {line}"))?;
         }

@@ -108,7 +108,7 @@ impl Engine {
             is_new: false,
         };
         let mut prepared = self.prepare(block).map_err(|error| error.to_string())?;
-        prepared.examined = 0..prepared.block.transactions.len();
+        prepared.inspected = 0..prepared.block.transactions.len();
         let mut rounds = self.driver.execute(vec![prepared], &Arc::new(())).await;
         match rounds.results[0]
             .iter()

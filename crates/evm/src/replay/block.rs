@@ -69,7 +69,7 @@ impl<F> VerifiedBlock<F> {
         self.0
     }
 
-    /// The block, and the finding of each transaction that was examined.
+    /// The block, and the finding of each transaction that was inspected.
     pub fn into_findings(self) -> (Arc<Block>, Vec<F>) {
         let finding = |replayed| {
             if let Replayed::Verified(finding) = replayed {

@@ -75,9 +75,9 @@ impl Driver {
         };
         let trace = |&block_index: &usize| async move {
             let PreparedBlock {
-                block, examined, ..
+                block, inspected, ..
             } = &rounds.blocks[block_index];
-            rounds.guesses(block_index, source.likely_reads(block, examined.end).await)
+            rounds.guesses(block_index, source.likely_reads(block, inspected.end).await)
         };
         stream::iter(block_indices.iter().map(trace).collect::<Vec<_>>())
             .buffered(TRACES_IN_FLIGHT)
@@ -120,7 +120,7 @@ impl Driver {
             PreparedBlock {
                 block,
                 rules,
-                examined,
+                inspected,
                 witness,
                 ..
             },
@@ -129,11 +129,11 @@ impl Driver {
             if witness.values.is_empty() {
                 accounts.extend(rounds.guesses(
                     block_index,
-                    named_accounts(block, rules.block.beneficiary, examined.end),
+                    named_accounts(block, rules.block.beneficiary, inspected.end),
                 ));
-                slots.extend(rounds.guesses(block_index, named_slots(block, examined.end)));
+                slots.extend(rounds.guesses(block_index, named_slots(block, inspected.end)));
                 heavy.extend(
-                    is_worth_a_trace(block, examined.end, &mut named).then_some(block_index),
+                    is_worth_a_trace(block, inspected.end, &mut named).then_some(block_index),
                 );
             }
         }

@@ -12,12 +12,12 @@ use crate::{
 /// Computes a finding from each verified transaction.
 ///
 /// A transaction may be shown to it several times, on placeholder state, to learn what it reads.
-/// Only the finding on true state is kept, so [`examine`](Self::examine) must have no side effects.
+/// Only the finding on true state is kept, so [`inspect`](Self::inspect) must have no side effects.
 pub trait TxInspector: Send + Sync + 'static {
     /// The result of examining one transaction.
     type Finding: Send + Sync + 'static;
 
-    /// The indices of the block's transactions to examine. Earlier ones are executed too. Later
+    /// The indices of the block's transactions to inspect. Earlier ones are executed too. Later
     /// ones are skipped, unless the next block runs on their changes or a cassette is being
     /// recorded.
     fn part_of(&self, block: &Block) -> Range<usize> {
@@ -31,7 +31,7 @@ pub trait TxInspector: Send + Sync + 'static {
 
     /// Whether a finding depends on state that the receipt does not verify. If so, what was read
     /// for it is confirmed with the node.
-    fn rests_on_state(_finding: &Self::Finding) -> bool {
+    fn depends_on_state(_finding: &Self::Finding) -> bool {
         true
     }
 
@@ -45,18 +45,18 @@ pub trait TxInspector: Send + Sync + 'static {
     fn settle(&self, _finding: &mut Self::Finding) {}
 
     /// Computes the finding of one transaction.
-    fn examine(&self, tx: &Executed<'_>) -> Self::Finding;
+    fn inspect(&self, tx: &Executed<'_>) -> Self::Finding;
 }
 
 /// The inspector of a replay that only verifies.
 impl TxInspector for () {
     type Finding = ();
 
-    fn rests_on_state((): &()) -> bool {
+    fn depends_on_state((): &()) -> bool {
         false
     }
 
-    fn examine(&self, _: &Executed<'_>) {}
+    fn inspect(&self, _: &Executed<'_>) {}
 }
 
 /// A transaction whose replay matches its receipt.

@@ -23,7 +23,7 @@ use alloy_primitives::{
 };
 use chaintape_history::{
     Account, BlockId, Claim, History, HistoryError, Need, Read, StateKey, StateValue, Witness,
-    spare_slots,
+    adjacent_slots,
 };
 use revm::state::AccountInfo;
 
@@ -211,7 +211,7 @@ impl LoadedState {
         for (read, result) in fetched {
             let entry = match (result, read.need) {
                 (Ok(value), _) => Entry::Fetched(self.value(&value)),
-                (Err(_), Need::Spare) => continue,
+                (Err(_), Need::Opportunistic) => continue,
                 (Err(_), Need::Guess) => Entry::Refused,
                 (Err(error), Need::Needed) => Entry::Failed(Box::new(error)),
             };
@@ -288,14 +288,14 @@ impl LoadedState {
         let mut contracts = HashSet::<(u64, Address)>::default();
         for read in reads.iter().filter(|_| self.is_in_bulk()) {
             if let StateKey::Slot(address, slot) = read.key {
-                let keys = spare_slots(
+                let keys = adjacent_slots(
                     address,
                     slot,
                     contracts.insert((read.after.number, address)),
                 );
                 adjacent.extend(keys.map(|key| Read {
                     key,
-                    need: Need::Spare,
+                    need: Need::Opportunistic,
                     ..*read
                 }));
             }

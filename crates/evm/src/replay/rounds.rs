@@ -37,8 +37,8 @@ pub(super) struct PreparedBlock {
     pub(super) rules: Rules,
     /// The accounts that change after the block's last transaction, if they are known.
     pub(super) changed_at_end: Option<Vec<Address>>,
-    /// The transactions to examine. Earlier ones are executed too, and later ones are not.
-    pub(super) examined: Range<usize>,
+    /// The transactions to inspect. Earlier ones are executed too, and later ones are not.
+    pub(super) inspected: Range<usize>,
     /// The state before the block: what the store had, plus what execution has read since.
     pub(super) witness: Witness,
     /// Whether the witness has more than the store does.
@@ -127,7 +127,7 @@ impl<E: TxInspector> Rounds<E> {
                 (!prepared.block.transactions.is_empty() || blocks.len() > 1).then_some(None);
             pre_block
                 .into_iter()
-                .chain((0..prepared.examined.end).map(Some))
+                .chain((0..prepared.inspected.end).map(Some))
                 .map(move |index| (block_index, index))
         };
         let steps: Vec<_> = blocks.iter().enumerate().flat_map(steps_of).collect();
@@ -310,7 +310,7 @@ impl<E: TxInspector> Rounds<E> {
         before: &dyn State,
     ) -> Run<E::Finding> {
         let PreparedBlock {
-            block, examined, ..
+            block, inspected, ..
         } = &self.blocks[block_index];
         let ended = |outcome, changes| Run {
             outcome,
@@ -325,7 +325,7 @@ impl<E: TxInspector> Rounds<E> {
         };
         let profile = &*self.profile;
         let pair @ (transaction, receipt) = &block.transactions[index];
-        let is_examined = examined.contains(&index);
+        let is_examined = inspected.contains(&index);
         let wants_journal =
             |calls: &CallTree| is_examined && self.inspector.wants_journal(calls, &receipt.logs);
         let (execution, relaxed) = match (MinedTransaction {
@@ -365,8 +365,8 @@ impl<E: TxInspector> Rounds<E> {
             execution: &execution,
             before: &before,
         };
-        let finding = is_examined.then(|| self.inspector.examine(&tx));
-        let inspector_reads = if finding.as_ref().is_some_and(E::rests_on_state) {
+        let finding = is_examined.then(|| self.inspector.inspect(&tx));
+        let inspector_reads = if finding.as_ref().is_some_and(E::depends_on_state) {
             before.keys.take()
         } else {
             Vec::new()

@@ -53,7 +53,7 @@ pub(super) enum Extent {
     Whole,
     /// Up to this transaction, exclusive.
     Before(B256),
-    /// Up to this transaction, inclusive. Only that one is examined.
+    /// Up to this transaction, inclusive. Only that one is inspected.
     Through(B256),
 }
 
@@ -267,7 +267,7 @@ impl Engine {
                 .position(|(tx, _)| tx.hash == hash)
                 .ok_or(HistoryError::NoSuchTransaction(hash))
         };
-        let examined = match self.extent {
+        let inspected = match self.extent {
             Extent::Nothing | Extent::Whole => 0..block.transactions.len(),
             Extent::Before(hash) => index_of(hash).map(|index| index..index)?,
             Extent::Through(hash) => index_of(hash).map(|index| index..index + 1)?,
@@ -277,7 +277,7 @@ impl Engine {
             block,
             rules,
             changed_at_end,
-            examined,
+            inspected,
             witness,
             has_new_state: false,
             inspector_reads: Default::default(),
@@ -366,9 +366,9 @@ impl Engine {
         {
             let part = inspector.part_of(&prepared.block);
             if block_index == last && !self.history.is_recording() {
-                prepared.examined.end = part.end.min(prepared.examined.end);
+                prepared.inspected.end = part.end.min(prepared.inspected.end);
             }
-            prepared.examined.start = part.start.min(prepared.examined.end);
+            prepared.inspected.start = part.start.min(prepared.inspected.end);
         }
         run
     }
@@ -455,13 +455,13 @@ impl Engine {
             let PreparedBlock {
                 block,
                 rules,
-                examined,
+                inspected,
                 mut witness,
                 mut has_new_state,
                 balances,
                 ..
             } = prepared;
-            transactions.resize_with(examined.end, || Replayed::Unreached);
+            transactions.resize_with(inspected.end, || Replayed::Unreached);
             if block.transactions.is_empty() {
                 // Replayed alone, an empty block reads nothing. Its witness is cleared so that a
                 // recording is the same with and without carried state.
@@ -488,7 +488,7 @@ impl Engine {
                 balances,
             };
             if self.extent == Extent::Whole
-                && examined.end == replay.block.transactions.len()
+                && inspected.end == replay.block.transactions.len()
                 && replay.matches_receipts()
             {
                 has_new_state |= !std::mem::replace(&mut replay.witness.is_whole, true)

@@ -158,7 +158,7 @@ pub(crate) struct Output;
 impl TxInspector for Output {
     type Finding = Bytes;
 
-    fn examine(&self, tx: &Executed<'_>) -> Bytes {
+    fn inspect(&self, tx: &Executed<'_>) -> Bytes {
         tx.execution.result.output().cloned().unwrap_or_default()
     }
 }

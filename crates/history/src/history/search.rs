@@ -16,7 +16,7 @@ const MAX_STORED_SEARCH_BLOCKS: u64 = 1024;
 impl History {
     /// Looks for blocks at the start of the range that never call `target`: in the cassette, or
     /// else with [`search_traces`](crate::HistorySource::search_traces).
-    pub async fn survey(
+    pub async fn search_traces(
         &self,
         target: Address,
         blocks: RangeInclusive<u64>,

@@ -70,7 +70,7 @@ fn refuses_hashes(error: &HistoryError) -> bool {
         && error.code != -32601
         && matches!(
             error.class(),
-            ErrorClass::Lasting | ErrorClass::MethodMissing
+            ErrorClass::Permanent | ErrorClass::MethodMissing
         )
         && !says(&["not found", "unknown", "canonical", "could not find"])
 }

@@ -130,7 +130,7 @@ impl StateReader {
             .await;
         if reads
             .iter()
-            .all(|pending| pending.result.is_some() || pending.read.need == Need::Spare)
+            .all(|pending| pending.result.is_some() || pending.read.need == Need::Opportunistic)
         {
             return;
         }
@@ -144,7 +144,7 @@ impl StateReader {
                 &self.account_info,
                 rpc,
                 unanswered(&mut accounts, |read| {
-                    matches!(read.key, StateKey::Account(_)) && read.need != Need::Spare
+                    matches!(read.key, StateKey::Account(_)) && read.need != Need::Opportunistic
                 }),
             ),
         )
@@ -157,7 +157,7 @@ impl StateReader {
             }
         });
         self.note_methods(&accounts, |_| ReadMethod::Singles);
-        let rest = unanswered(&mut reads, |read| read.need != Need::Spare);
+        let rest = unanswered(&mut reads, |read| read.need != Need::Opportunistic);
         if !rest.is_empty() {
             self.singles.note_success();
             singles::read(rpc, rest).await;

@@ -70,7 +70,7 @@ impl StorageValues {
 
     /// Answers as many of these reads of slots as possible.
     pub(super) async fn read(&self, rpc: StateRpc<'_>, mut reads: Vec<&mut Pending>) {
-        reads.retain(|pending| pending.read.need != Need::Spare || self.takes_guesses());
+        reads.retain(|pending| pending.read.need != Need::Opportunistic || self.takes_guesses());
         reads.sort_unstable_by_key(|pending| (pending.read.after, pending.read.key));
         let of_one_block = reads.chunk_by_mut(|a, b| a.read.after == b.read.after);
         let mut parts: Vec<_> = of_one_block

@@ -43,7 +43,7 @@ pub(crate) struct Tracer;
 impl TxInspector for Tracer {
     type Finding = Result<TxTrace, String>;
 
-    fn examine(&self, tx: &Executed<'_>) -> Self::Finding {
+    fn inspect(&self, tx: &Executed<'_>) -> Self::Finding {
         let mut builder = TraceBuilder::default();
         tx.profile
             .execute(tx.rules, tx.before, tx.transaction, &mut builder)

@@ -146,7 +146,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
         watches: report.watches.iter().map(line).collect(),
         units: report.watch_units.clone(),
         news: backtest
-            .news()
+            .rows_to_show()
             .iter()
             .map(|row| row.hash.to_string())
             .collect(),

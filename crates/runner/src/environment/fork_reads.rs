@@ -29,7 +29,7 @@ use chaintape_core::{
     TransportError,
 };
 use chaintape_history::{
-    BlockId, History, HistorySource, Need, Node, Read, StateKey, StateValue, spare_slots,
+    BlockId, History, HistorySource, Need, Node, Read, StateKey, StateValue, adjacent_slots,
 };
 use chaintape_vcr::{Cassette, derive_account, is_write};
 use futures::future::join_all;
@@ -272,8 +272,9 @@ impl ForkReads {
                     let StateKey::Slot(address, slot) = key else {
                         continue;
                     };
-                    let spares = spare_slots(address, slot, block.contracts.lock().insert(address));
-                    reads.extend(spares.map(|key| (key, Need::Spare)));
+                    let spares =
+                        adjacent_slots(address, slot, block.contracts.lock().insert(address));
+                    reads.extend(spares.map(|key| (key, Need::Opportunistic)));
                 }
                 self.fetch(block, reads.into_iter()).await;
                 self.lacks_bulk_reads

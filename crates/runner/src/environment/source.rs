@@ -191,7 +191,7 @@ impl Connection {
         let traffic = Arc::new(traffic);
         let live = Arc::new(nodes.for_forks(&traffic));
         let recorder =
-            Recorder::start_over(live, nodes.secrets.clone(), lock, traffic, mode).await?;
+            Recorder::start_with(live, nodes.secrets.clone(), lock, traffic, mode).await?;
         let node = Arc::new(Node::new(Arc::new(nodes)));
         recording.check_node(&*node).await?;
         let connection = Self::new(

@@ -40,13 +40,13 @@ pub struct RunOptions {
     pub seed: Option<u64>,
     /// How many threads play scenarios. The default is one.
     pub threads: Option<NonZeroUsize>,
-    /// Whether to accept an assertion that none of the scenarios triggers.
+    /// Whether to accept an assertion or a patch that none of the scenarios triggers.
     pub allow_unexercised: bool,
 }
 
 /// Runs the scenarios, and reports on each in order. Neighbours with the same bindings share their set-up.
 ///
-/// A scenario has checked nothing if one of its assertions has run in none of them.
+/// A scenario has checked nothing if one of its assertions or patches has run in none of them.
 pub async fn run(scenarios: &[Scenario], options: &RunOptions) -> Vec<Report> {
     let mut reports = run_part(scenarios, options).await;
     let mut all = Vec::new();

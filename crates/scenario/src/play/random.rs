@@ -229,11 +229,7 @@ pub(super) fn fuzz(
         .iter()
         .map(|action| (action.name.as_str(), 0))
         .collect();
-    start.runs = start
-        .checks
-        .iter()
-        .map(|assertion| assertion.runs())
-        .collect();
+    start.reset_runs();
     for run in 1..=random.runs {
         let mut world = start.clone();
         let mut sequence = Vec::new();

@@ -26,17 +26,24 @@ impl World {
                 .give(deal, &[])
                 .map_err(|stop| world.bindings_error(stop, &deal.amount.node))?;
         }
+        let mut patched = Vec::new();
         for (name, contract) in &bindings.contracts {
             let address = world
                 .deploy_or_locate(contract, world.addresses[0], &[])
                 .map_err(|stop| world.bindings_error(stop, name))?;
             world.addresses.push(address);
+            let is_named = |patched: &String| name.text().is_ok_and(|name| name == patched);
+            patched.extend(bindings.patched.iter().any(is_named).then_some(address));
             world.sent.clear();
         }
         for (target, code) in &bindings.overrides {
-            world
+            let address = world
                 .replace_code(target, code, &[])
+                .and_then(|_| world.address(target, &[]))
                 .map_err(|stop| world.bindings_error(stop, &target.node))?;
+            if !patched.contains(&address) {
+                patched.push(address);
+            }
         }
         for deal in &bindings.tokens {
             world
@@ -101,9 +108,10 @@ impl World {
                 world.backend.transfers(token, adopter, seconds)?,
             );
         }
-        world.runs = checks.iter().map(|assertion| assertion.runs()).collect();
         world.absent_selectors = vec![None; checks.len()];
         world.checks = Rc::new(checks);
+        world.patched = patched;
+        world.reset_runs();
         world.freeze();
         Ok(world)
     }

@@ -50,7 +50,9 @@ pub(crate) struct World {
     pub(super) setup_variables: Vec<Value>,
     /// The bindings' assertions, followed by their checks.
     pub(super) checks: Rc<Vec<Box<dyn Check>>>,
-    /// How often each check has had a verdict.
+    /// The contracts whose code `--override` replaces.
+    pub(super) patched: Vec<Address>,
+    /// How often each check has had a verdict, and then how often each patch has run.
     pub(super) runs: Vec<Runs>,
     /// For each check, the reasons that part of it could run on none of its transactions so far.
     pub(super) absent_selectors: Vec<Option<Vec<String>>>,
@@ -109,6 +111,7 @@ impl World {
             reverted_checks: BTreeMap::new(),
             setup_variables: Vec::new(),
             checks: Rc::default(),
+            patched: Vec::new(),
             runs: Vec::new(),
             absent_selectors: Vec::new(),
             flows: Flows::default(),
@@ -119,6 +122,20 @@ impl World {
             sent: Vec::new(),
             check_failures: Vec::new(),
         }
+    }
+
+    /// Starts the counts of the checks and patches at zero.
+    pub(super) fn reset_runs(&mut self) {
+        let checks = self.checks.iter().map(|check| check.runs());
+        let patches = self.patched.iter().map(|&contract| {
+            let address = format!("{contract:#x}");
+            Runs::new(
+                chaintape_checks::CheckKind::Override,
+                self.decoder().with_labels(&address),
+                Vec::new(),
+            )
+        });
+        self.runs = checks.chain(patches).collect();
     }
 
     /// Moves all changes into the shared base, so that the world is cheap to clone.
@@ -342,6 +359,16 @@ impl World {
         for (place, _, run) in &verdicts {
             self.runs[*place].note(run);
             run.narrow(&mut self.absent_selectors[*place]);
+        }
+        let patch_runs = self.runs.iter_mut().skip(self.checks.len());
+        for (runs, &contract) in patch_runs.zip(&self.patched) {
+            let mut calls = execution
+                .calls
+                .frames()
+                .iter()
+                .filter(|frame| frame.kind.is_call());
+            runs.count.ran +=
+                u64::from(calls.any(|call| call.delegate.unwrap_or(call.to) == contract));
         }
         self.layers
             .last_mut()

@@ -128,15 +128,12 @@ impl<'a> Reader<'a> {
                 "`{text}` may be a word or the state key; write `'\"{text}\"'` for the word, `({text})` for the key"
             )));
         }
-        let parse = |text: &str| Expression::parse_with(text, &self.scope, &self.variables, wanted);
-        let expression = match parse(text) {
+        let expression = match Expression::parse_with(text, &self.scope, &self.variables, wanted) {
             Ok(expression) => expression,
             Err(_) if wanted == Some(&Type::Text) => {
                 Expression::constant(Value::Text(text.into()), Type::Text)
             }
-            Err(error) => {
-                let ExpressionError { span, message } =
-                    self.explain_field_order(text, error, parse);
+            Err(ExpressionError { span, message }) => {
                 let start = node.text().ok().and_then(|whole| whole.find(text));
                 return Err(match start {
                     Some(start) => node.error_within(start + span.start..start + span.end, message),
@@ -151,51 +148,6 @@ impl<'a> Reader<'a> {
             node: node.clone(),
             expression,
         })
-    }
-
-    /// Names the cause if `error` is about a struct that has the right fields in another order.
-    ///
-    /// That is so when `parse` accepts the struct once its fields are given by name, which is also
-    /// the remedy. Any other error is returned as it is.
-    pub(super) fn explain_field_order<T>(
-        &self,
-        text: &str,
-        error: ExpressionError,
-        parse: impl Fn(&str) -> Result<T, ExpressionError>,
-    ) -> ExpressionError {
-        let message = || {
-            let value = text.get(error.span.clone())?;
-            let alone = Expression::parse_with(value, &self.scope, &self.variables, None).ok()?;
-            let Type::Record(fields) = alone.of_type() else {
-                return None;
-            };
-            let named: Vec<_> = fields
-                .iter()
-                .map(|(name, _)| format!("{name}: {value}.{name}"))
-                .collect();
-            let by_name = format!("{{{}}}", named.join(", "));
-            let mut mended = text.to_owned();
-            mended.replace_range(error.span.clone(), &by_name);
-            // A later argument may have a mistake of its own.
-            let end = error.span.start + by_name.len();
-            let fits = parse(&mended)
-                .err()
-                .is_none_or(|next| next.span.start >= end);
-            // By name, `bytes` and `bytesN` also fit each other.
-            let has_bytes = fields
-                .iter()
-                .any(|(_, of)| matches!(of, Type::Bytes | Type::FixedBytes(_)));
-            let or_types = if has_bytes {
-                " or as other types of bytes"
-            } else {
-                ""
-            };
-            fits.then(|| format!("`{value}` has the fields that are expected here, but in another order{or_types}; give them by name: `{by_name}`"))
-        };
-        ExpressionError {
-            message: message().unwrap_or(error.message),
-            span: error.span,
-        }
     }
 
     pub(super) fn any(&self, node: &Node) -> Result<Operand, Diagnostic> {

@@ -288,11 +288,8 @@ impl Reader<'_> {
             [Some(name), None, None, None] => self.use_of(name, node)?,
             [None, Some(call), None, None] => {
                 let text = call.text()?;
-                let parse = |text: &str| Invocation::parse(text, &self.scope, &self.variables);
-                let invocation = parse(text).map_err(|error| {
-                    let error = self.explain_field_order(text, error, parse);
-                    call.error_within(error.span, error.message)
-                })?;
+                let invocation = Invocation::parse(text, &self.scope, &self.variables)
+                    .map_err(|error| call.error_within(error.span, error.message))?;
                 Operation::Send(
                     Payload::Call(call.clone(), Box::new(invocation)),
                     payment()?,

@@ -1,8 +1,8 @@
 //! The checks of a backtest, run on a scenario's transactions.
 
-use chaintape_scenario::Outcome;
+use chaintape_scenario::{Library, Outcome};
 
-use crate::{Folder, says};
+use crate::{Folder, fixtures, says};
 
 const BINDINGS: &str = "
 actors: { alice: }
@@ -110,4 +110,27 @@ fn a_variable_is_written_by_its_name_and_its_neighbours_stay() {
     let rounds =
         "actions: [{ repeat: 4, store: { vault: { feeBps: '(vault.feeBps + 400) % 1600' } } }]";
     folder.ends(Outcome::Failed, "a.yaml", rounds);
+}
+
+#[test]
+fn a_patch_that_no_step_runs_has_checked_nothing() {
+    let folder = Folder::new();
+    let outcome = |step: &str| {
+        let patch = format!(
+            "lending={}",
+            fixtures().join("artifacts/Lending.json").display()
+        );
+        let library = Library::default()
+            .with_override(&patch, &fixtures())
+            .unwrap();
+        let scenario = format!("actions:\n  - {{ call: '{step}', caller: user1 }}\n");
+        folder
+            .play_with(library, "patched.yaml", &scenario)
+            .unwrap()
+            .remove(0)
+    };
+    let unreached = outcome("usd.approve(lending, 1)");
+    assert_eq!(unreached.outcome, Outcome::NothingChecked);
+    says(unreached, &["Never ran: the new code of lending"]);
+    assert_eq!(outcome("lending.deposit(0)").outcome, Outcome::Passed);
 }

@@ -128,13 +128,13 @@ impl Reader<'_> {
             (ErrorClass::BatchRefused, _) | (_, 413) if self.count > 1 => {
                 return Outcome::BatchRefused(message);
             }
-            (ErrorClass::Unauthorized, _) | (ErrorClass::Lasting, 401 | 403) => {
+            (ErrorClass::Unauthorized, _) | (ErrorClass::Permanent, 401 | 403) => {
                 AttemptError::Unauthorized(message)
             }
-            (ErrorClass::Passing, _) | (ErrorClass::Lasting, 408 | 502..) | (_, 502 | 503) => {
+            (ErrorClass::Transient, _) | (ErrorClass::Permanent, 408 | 502..) | (_, 502 | 503) => {
                 AttemptError::Transient(message)
             }
-            (ErrorClass::Lasting, 500) if !message.contains("revert") => {
+            (ErrorClass::Permanent, 500) if !message.contains("revert") => {
                 AttemptError::Transient(message)
             }
             _ => return Outcome::Answered(RpcReply::Error(error)),
@@ -170,7 +170,7 @@ impl Reader<'_> {
             (Outcome::Answered(_), 413) => {
                 Outcome::Answered(RpcReply::Error(RpcError::new(-32005, "too many results")))
             }
-            (Outcome::Answered(reply), _) if error.class() != ErrorClass::Lasting => {
+            (Outcome::Answered(reply), _) if error.class() != ErrorClass::Permanent => {
                 Outcome::Answered(reply)
             }
             (Outcome::Answered(_), _) => {

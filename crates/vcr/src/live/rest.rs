@@ -90,7 +90,7 @@ fn classify(
         // An error inside a 200 response falls through as the service's answer, unless it is
         // transient.
         (_, 401 | 403) => Err(AttemptError::Unauthorized(message)),
-        (Some(ErrorClass::Passing), _) | (_, 408 | 500 | 502..) => {
+        (Some(ErrorClass::Transient), _) | (_, 408 | 500 | 502..) => {
             Err(AttemptError::Transient(message))
         }
         _ => Ok(response),

@@ -110,7 +110,7 @@ impl Recorder {
     ) -> Result<Self, CassetteError> {
         let secrets = live.endpoint().secrets();
         let lock = CassetteLock::take(path.as_ref())?;
-        Self::start_over(
+        Self::start_with(
             live,
             secrets,
             lock,
@@ -122,7 +122,7 @@ impl Recorder {
 
     /// Starts recording over any transport, such as one that routes to several services. `secrets`
     /// are their API keys, and `earlier` is the content of the locked file.
-    pub async fn start_over(
+    pub async fn start_with(
         live: Arc<dyn Transport>,
         secrets: Secrets,
         lock: CassetteLock,

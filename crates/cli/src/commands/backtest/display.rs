@@ -100,7 +100,7 @@ impl<'a> Display<'a> {
             };
             writeln!(out, "{} {}", label.bold(), printable(&text))?;
         }
-        let mut changes = backtest.news();
+        let mut changes = backtest.rows_to_show();
         let most = if self.common.verbose > 0 {
             usize::MAX
         } else {
@@ -237,7 +237,7 @@ impl<'a> Display<'a> {
                 .into_iter()
                 .map(|line| format!("  {line}"))
         };
-        let mut lines = trace_text_lines(trace.narrative(decoder, self.common.verbose > 0));
+        let mut lines = trace_text_lines(trace.to_text(decoder, self.common.verbose > 0));
         for run in &trace.assertions {
             lines.extend(
                 [format!("Calls of {}:", run.function)]

@@ -236,7 +236,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
     config
         .assertions
         .iter()
-        .for_each(|(_, assertion)| assertion.teach(&mut decoder));
+        .for_each(|(_, assertion)| assertion.add_abi_to(&mut decoder));
     let has_missed = connection.miss().is_some() && !report.is_complete();
     let recording = connection.close(Completeness::of_replay(
         &report.coverage,
@@ -244,7 +244,7 @@ pub(crate) async fn run(args: Args, common: &Common) -> Result<Exit, Problem> {
         conclusion,
     ));
     let was_recorded = matches!(recording, Ok(Some(Recording::Written { .. })));
-    let evidence = &|row: &Row| Some(row.trace.as_ref()?.narrative(&decoder, false));
+    let evidence = &|row: &Row| Some(row.trace.as_ref()?.to_text(&decoder, false));
     let backtest = Backtest {
         report,
         evidence,

@@ -101,9 +101,7 @@ pub(crate) fn write_report(
                 })?;
             }
             // Those that never began have nothing to say.
-            Outcome::Skipped
-                if test.passed_earlier || test.reason.as_deref() == Some("the run was stopped") => {
-            }
+            Outcome::Skipped if test.passed_earlier || test.was_stopped() => {}
             Outcome::Skipped | Outcome::Flaky => writeln!(
                 out,
                 "{} {}: {}",

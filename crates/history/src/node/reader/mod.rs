@@ -177,13 +177,13 @@ impl BulkReader {
                 .map(|pending| pending.read)
                 .filter(|read| can_read(read.key))
         };
-        for read in suited().filter(|read| read.need != Need::Spare) {
+        for read in suited().filter(|read| read.need != Need::Opportunistic) {
             jobs.entry(read.after)
                 .or_default()
                 .unanswered
                 .insert(read.key);
         }
-        for read in suited().filter(|read| read.need == Need::Spare) {
+        for read in suited().filter(|read| read.need == Need::Opportunistic) {
             jobs.get_mut(&read.after)
                 .map(|job| job.unanswered.insert(read.key));
         }

@@ -1,4 +1,4 @@
-//! The keys of a configuration, as `docs/configuration.md` lists them.
+//! The keys of a configuration, as `docs/reference.md` lists them.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 

@@ -5,7 +5,7 @@ use std::{fmt::Write, fs, io};
 use alloy_primitives::hex;
 use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
-use chaintape_core::{Chain, FetchError, FetchedTransaction, text::count};
+use chaintape_core::{Chain, FetchError, FetchedTransaction, TransportError, text::count};
 use chaintape_fetchers::{Provider, latest_diverse};
 use chaintape_forks::{Ending, Process, ProcessError, ProcessSpec};
 use serde::Deserialize;
@@ -160,7 +160,7 @@ impl TestKind for TransactionsTest {
         };
         let transactions = fetching.await.map_err(|error: FetchError| match error {
             FetchError::Input { .. } | FetchError::UnknownId(_) => TestError::input(error),
-            _ if error.kind() == "cassetteMiss" => {
+            FetchError::Transport(TransportError::Miss { .. }) => {
                 TestError::Incomplete(format!("{error}; {HOW_TO_RECORD}"))
             }
             _ => TestError::incomplete(error),

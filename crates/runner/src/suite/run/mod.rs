@@ -172,7 +172,7 @@ pub async fn run(
         .zip(&selected.tests)
         .filter(|_| run.has_timed_out())
     {
-        if result.reason.as_deref() == Some(STOPPED) && test.skip.is_none() {
+        if result.was_stopped() && test.skip.is_none() {
             result.outcome = Outcome::Error;
             result.reason = Some("the global timeout came before it began".into());
         }

@@ -58,6 +58,11 @@ pub struct TestResult {
 }
 
 impl TestResult {
+    /// Whether the test has no result because the run was stopped before it ended.
+    pub fn was_stopped(&self) -> bool {
+        self.reason.as_deref() == Some(super::STOPPED)
+    }
+
     pub(super) fn skipped(suite: &Suite, test: &Test, reason: &str) -> Self {
         Self {
             name: test.name.clone(),

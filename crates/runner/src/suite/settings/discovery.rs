@@ -224,7 +224,7 @@ impl<'a> Discovery<'a> {
         };
         match known
             .inspected
-            .viewpoint
+            .state_view
             .run(move |rules, state| contract.evaluate(&EvalContext::still(rules, state)))
             .await?
         {

@@ -175,11 +175,12 @@ with_replay_options! {
         pub standard: bool,
         /// A value to note after each transaction; repeatable
         #[arg(long, value_name = "EXPR", allow_hyphen_values = true, help_heading = "Checks")]
+        #[serde(deserialize_with = "one_or_many")]
         pub watch: Vec<String>,
         /// Run history as if this code had been at that address from the range's start, and report what differs; repeatable.
         /// For code with immutables, add the constructor's arguments: ADDR='Name(1, 0x...)'
         #[arg(id = "override", long, value_name = "ADDR=ARTIFACT", help_heading = "Patches")]
-        #[serde(rename = "override")]
+        #[serde(rename = "override", deserialize_with = "one_or_many")]
         pub overrides: Vec<String>,
         /// Start each transaction from the real state, not from what the new code has left
         #[arg(long, requires = "override", help_heading = "Patches")]
