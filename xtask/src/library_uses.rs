@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use xtask::{root, run, tools};
+use xtask::{root, tools};
 
 use crate::packages::{Unpacked, stdout};
 
@@ -46,11 +46,17 @@ pub(crate) fn check(unpacked: &Unpacked) -> Result<()> {
         let is_heavy = |package: &&String| HEAVY.iter().any(|name| package.starts_with(name));
         let heavy = packages.iter().find(is_heavy);
         ensure!(heavy.is_none(), "\"{title}\" brings {heavy:?}");
-        run(unpacked
-            .cargo("test")
-            .args(["--quiet", "--lib"])
-            .env("CARGO_PROFILE_DEV_DEBUG", "false")
-            .current_dir(&project))?;
+        let printed = stdout(
+            unpacked
+                .cargo("test")
+                .args(["--quiet", "--lib"])
+                .env("CARGO_PROFILE_DEV_DEBUG", "false")
+                .current_dir(&project),
+        )?;
+        ensure!(
+            printed.contains("ok. 1 passed"),
+            "\"{title}\" printed {printed}"
+        );
     }
     Ok(())
 }

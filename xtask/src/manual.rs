@@ -63,7 +63,7 @@ impl Terminal {
     pub fn follow(&self, page: &Path) -> Result<usize> {
         let text = fs::read_to_string(page)?;
         let lines = Vec::from_iter(text.lines());
-        let is_updating = env::var_os(UPDATE_VARIABLE).is_some();
+        let is_updating = env::var_os(UPDATE_VARIABLE).is_some_and(|value| value == "1");
         let mut lasting = String::new();
         let mut commands = 0;
         let mut faults = Vec::new();

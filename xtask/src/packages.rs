@@ -20,7 +20,11 @@ const LAYERS: [&str; 2] = [
 
 pub(crate) fn stdout(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{command:?} failed");
+    ensure!(
+        output.status.success(),
+        "{command:?} failed\n{}",
+        String::from_utf8_lossy(&output.stdout)
+    );
     Ok(String::from_utf8(output.stdout)?)
 }
 

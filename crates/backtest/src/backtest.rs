@@ -15,6 +15,7 @@ use chaintape_checks::{
 };
 use chaintape_evm::{Gap, GapCause, Replayer};
 use chaintape_history::{History, HistoryError};
+use futures::future::BoxFuture;
 
 use crate::{
     BacktestConfig, BacktestReport, Conclusion, OnProgress, OnRow, PartialReport,
@@ -104,7 +105,29 @@ pub async fn backtest_part(
 ///
 /// `holder_count` is carried from one part to the next. With `sampling`, each transaction is
 /// sampled for `suggest` instead of being checked.
-pub(crate) async fn run(
+///
+/// The future is boxed so that its machine code is made here, once, and not in each crate that
+/// awaits it at that crate's level of optimisation.
+#[inline(never)]
+pub(crate) fn run<'a>(
+    history: History,
+    config: &'a BacktestConfig,
+    holder_count: &'a mut Option<HolderCount>,
+    sampling: Option<(Sampler, &'a mut Vec<Sample>)>,
+    on_progress: OnProgress<'a>,
+    on_row: OnRow<'a>,
+) -> BoxFuture<'a, Result<(PartialReport, Option<B256>), BacktestError>> {
+    Box::pin(run_unboxed(
+        history,
+        config,
+        holder_count,
+        sampling,
+        on_progress,
+        on_row,
+    ))
+}
+
+async fn run_unboxed(
     history: History,
     config: &BacktestConfig,
     holder_count: &mut Option<HolderCount>,

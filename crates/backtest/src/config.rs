@@ -7,7 +7,7 @@ use chaintape_core::Span;
 use chaintape_document::Diagnostic;
 use chaintape_evm::ReplayOptions;
 
-use crate::{Overrides, Recognised};
+use crate::{NewCode, Overrides, Recognised};
 
 /// The contracts, blocks, checks and patch of a backtest.
 #[derive(Debug, Clone)]
@@ -88,6 +88,15 @@ impl BacktestConfig {
         self.checks
             .push(Expression::parse_check(check, "the check", &scope)?);
         Ok(self)
+    }
+
+    /// Runs history with `new` as the code at `address`. If both artifacts have a storage layout, one that collides with
+    /// that of `old` fails the backtest.
+    pub fn with_override(mut self, address: Address, new: NewCode, old: &Interface) -> Self {
+        self.overrides.insert(address, new);
+        self.overrides
+            .compare_layouts(address, |_| old.storage_layouts().collect());
+        self
     }
 
     /// Whether a transaction's verdict depends on earlier ones, so that blocks must run in order.

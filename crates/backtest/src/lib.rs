@@ -55,12 +55,15 @@
 //! # Try a patch
 //!
 //! [`Overrides`] replace a contract's code for the whole range, like `vm.etch`. This patch must
-//! make the theft revert, and leave every other transaction as it was:
+//! make the theft revert, and leave every other transaction as it was. If the artifacts of the old
+//! and the new code have storage layouts, those must not collide:
 //!
 //! ```
 //! use std::path::Path;
 //!
-//! use chaintape_backtest::{BacktestConfig, Conclusion, History, NewCode, Span, address, backtest};
+//! use chaintape_backtest::{
+//!     BacktestConfig, Conclusion, History, Interface, NewCode, Span, address, backtest,
+//! };
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -69,8 +72,9 @@
 //! # let vault = address!("0x5FbDB2315678afecb367f032d93F642f64180aa3");
 //! let patch = NewCode::load(Path::new("fixtures/artifacts/PatchedVault.json"), None)?;
 //! let theft = "0x56e6bfc98115c084d54e8f8aa017a462f0820441aa17b7d088895480b446c091".parse()?;
-//! let mut config = BacktestConfig::empty(vault, Span::between(4, 12)?);
-//! config.overrides.insert(vault, patch);
+//! let old = Interface::load("fixtures/artifacts/Vault.json")?;
+//! let mut config =
+//!     BacktestConfig::empty(vault, Span::between(4, 12)?).with_override(vault, patch, &old);
 //! config.overrides.must_stop.push(theft);
 //!
 //! let report = backtest(history, &config, &|_| {}).await?;

@@ -1,7 +1,7 @@
 //! One transaction's row in a backtest's report.
 //!
-//! To add a field, declare it in [`Row`] with `#[serde(default)]`, so that stored results still
-//! open, and fill it in [`Row::new`]. That puts it in the JSON. An entry in `COLUMNS`, in
+//! To add a field, declare it in [`Row`] as an `Option`, so that stored results still open and
+//! show no value, and fill it in [`Row::new`]. That puts it in the JSON. An entry in `COLUMNS`, in
 //! `html/backtest.rs` of `chaintape-report`, puts it in the HTML table.
 
 use alloy_primitives::{Address, B256};

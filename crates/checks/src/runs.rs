@@ -15,6 +15,8 @@ pub enum CheckKind {
     Property,
     Watch,
     Override,
+    /// A scenario's `--override`. It must run, but unlike a backtest's it reaches no verdict.
+    Patch,
 }
 
 /// The number of transactions on which a check or a function reached a verdict.
@@ -188,7 +190,7 @@ impl Runs {
             CheckKind::Check => "the check",
             CheckKind::Property => "the properties",
             CheckKind::Watch => "the watch",
-            CheckKind::Override => "the new code of",
+            CheckKind::Override | CheckKind::Patch => "the new code of",
         };
         format!("{kind} {}", quote(&self.count.name))
     }
@@ -197,7 +199,13 @@ impl Runs {
     pub fn any_unexercised(all: &[Self]) -> bool {
         all.iter()
             .any(|runs| runs.count.ran == 0 && !runs.is_optional)
-            || (!all.is_empty() && all.iter().all(|runs| runs.count.ran == 0))
+            || (all.iter().any(|runs| runs.kind != CheckKind::Patch) && !Self::any_verdict(all))
+    }
+
+    /// Whether any check reached a verdict.
+    pub fn any_verdict(all: &[Self]) -> bool {
+        all.iter()
+            .any(|runs| runs.kind != CheckKind::Patch && runs.count.ran > 0)
     }
 
     /// A sentence that lists the checks and functions that never ran, if there are any.

@@ -54,6 +54,11 @@ impl From<&Bytecode> for Interface {
 }
 
 impl Interface {
+    /// The layouts that could be read and that describe storage, for comparing with another version's.
+    pub fn storage_layouts(&self) -> impl Iterator<Item = &Layout> {
+        self.layouts().flatten().filter(|layout| layout.has_storage)
+    }
+
     /// Reads an ABI, an artifact or a storage layout, or several JSON documents in a row, as Vyper
     /// prints them.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ArtifactError> {

@@ -36,7 +36,7 @@ use std::collections::BTreeMap;
 use alloy_primitives::{Address, B256, keccak256};
 use chaintape_checks::{EvalContext, Invocation, activity::entries};
 pub use chaintape_checks::{NewCode, UpgradeError};
-use chaintape_contracts::{Decoder, describe_revert, well_known};
+use chaintape_contracts::{Decoder, Layout, describe_revert, well_known};
 use chaintape_core::text::shorten;
 use chaintape_evm::{
     ExecError, Executed, Execution, Frame, LocalTransaction, OUT_OF_GAS, Rules, State, StateError,
@@ -154,6 +154,30 @@ impl Overrides {
     /// Replaces the code at `address`. Returns whether that address had an override already.
     pub fn insert(&mut self, address: Address, code: NewCode) -> bool {
         self.codes.insert(address, code).is_some()
+    }
+
+    /// Notes each way in which the new code at `address` would misread the state. For each of its layouts, `old` gives
+    /// those of the code that it replaces.
+    pub fn compare_layouts<'a>(
+        &mut self,
+        address: Address,
+        old: impl Fn(&Layout) -> Vec<&'a Layout>,
+    ) {
+        let code = self.codes.get(&address);
+        for new in code
+            .into_iter()
+            .flat_map(|code| code.interface.storage_layouts())
+        {
+            for collision in old(new)
+                .into_iter()
+                .flat_map(|old| old.collisions_with(new))
+            {
+                let sentence = format!("in the new code of {address:#x}, {collision}");
+                if !self.collisions.contains(&sentence) {
+                    self.collisions.push(sentence);
+                }
+            }
+        }
     }
 
     /// The contracts whose code is replaced.

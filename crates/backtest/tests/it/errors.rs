@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use chaintape_backtest::{
-    BacktestError, Conclusion, FollowError, FollowState, Follower, GapCause, History,
-    IncompleteReplay, NewCode, ReplayOptions, Span, backtest, replay,
+    BacktestConfig, BacktestError, Conclusion, FollowError, FollowState, Follower, GapCause,
+    History, IncompleteReplay, Interface, NewCode, ReplayOptions, Span, address, backtest, replay,
 };
 use chaintape_core::{HttpRequest, HttpResponse, RpcCall, RpcResult, Transport, TransportError};
 
@@ -115,4 +115,33 @@ async fn a_follower_refuses_a_patch_whose_state_it_would_lose() {
         matches!(error, FollowError::Backtest(BacktestError::CannotFollow)),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn a_patch_whose_layout_collides_fails_although_no_transaction_changes() {
+    let artifact = |name| {
+        format!(
+            "{}/fixtures/artifacts/{name}.json",
+            env!("CHAINTAPE_CHECKOUT")
+        )
+    };
+    // The token's code, with the layout of quite another contract as the old one.
+    let code = address!("0x5FbDB2315678afecb367f032d93F642f64180aa3");
+    for (old, conclusion) in [
+        ("Dollar", Conclusion::Holds),
+        ("AuditedVault", Conclusion::Failed),
+    ] {
+        let new = NewCode::load(artifact("PatchedDollar").as_ref(), None).unwrap();
+        let config = BacktestConfig::empty(code, Span::Blocks(3..=30)).with_override(
+            code,
+            new,
+            &Interface::load(artifact(old)).unwrap(),
+        );
+        let history =
+            History::from_cassette(concat!(env!("CHAINTAPE_CHECKOUT"), "/fixtures/dollar.tape"))
+                .unwrap();
+        let report = backtest(history, &config, &|_| {}).await.unwrap();
+        assert_eq!(report.changed_transactions, Some(0));
+        assert_eq!(report.conclusion(), conclusion);
+    }
 }

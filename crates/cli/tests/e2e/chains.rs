@@ -133,6 +133,14 @@ async fn a_known_chains_balances_are_compared_too() {
         {
             reply["result"] =
                 json!(typed::<Option<U256>>(&reply["result"]).map(|wei| wei + U256::ONE));
+        } else if call["method"] == "eth_call"
+            && call["params"][1]["blockHash"] == json!(first.hash)
+            && let Some(output) = typed::<Option<alloy_primitives::Bytes>>(&reply["result"])
+        {
+            // The bulk reader's first word is a balance.
+            let mut output = output.to_vec();
+            output[31] ^= 1;
+            reply["result"] = json!(alloy_primitives::Bytes::from(output));
         }
         reply
     })

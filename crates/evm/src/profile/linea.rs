@@ -11,6 +11,7 @@ const BLOB_FRACTION: u64 = 3_338_477;
 
 /// The profile of Linea or Linea Sepolia.
 pub(super) fn profile(chain_id: u64, forced: Option<Hardfork>) -> Option<Ethereum> {
+    // The times of Shanghai to Osaka, and the contracts of EIP-7002 and EIP-7251.
     let (times, request_contracts) = match chain_id {
         59_144 => (
             [1_761_213_600, 1_761_645_600, 1_761_646_200, 1_764_798_551],

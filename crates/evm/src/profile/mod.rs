@@ -79,16 +79,17 @@ pub fn profile_of(
         Some(genesis) => return Ok(shared(Ethereum::of_genesis(genesis, forced))),
         None => {}
     }
-    let like_ethereum = OpStack::new(chain_id, forced)
+    // These can run under a forced fork, and the next ones only under their own schedule.
+    let with_any_fork = OpStack::new(chain_id, forced)
         .map(shared)
         .or_else(|| linea::profile(chain_id, forced).map(shared));
-    let unlike_ethereum = || {
+    let with_own_schedule = || {
         Scroll::new(chain_id)
             .map(shared)
             .or_else(|| Arbitrum::new(chain_id).map(shared))
     };
     let unmodelled = UNMODELLED.iter().find(|(_, ids)| ids.contains(&chain_id));
-    match (like_ethereum, unlike_ethereum(), unmodelled) {
+    match (with_any_fork, with_own_schedule(), unmodelled) {
         (Some(profile), ..) => Ok(profile),
         (None, None, None) => Ok(shared(Ethereum::new(chain_id, forced))),
         // A dev node's fork of such a chain runs Ethereum's rules.

@@ -25,6 +25,8 @@ pub(super) struct Schedule {
     unknown_forks: Vec<(String, ForkCondition)>,
     /// Whether the Merge activates at the first block with zero difficulty.
     pub(super) merges_by_difficulty: bool,
+    /// The engine before the Merge. Only Ethash pays block rewards, and a chain that began with
+    /// proof of stake has none.
     pub(super) consensus: Option<Consensus>,
     /// Each activation timestamp with its blob fee update fraction, in order. It is empty if the
     /// fractions are Ethereum's.

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{Provenance, Rules};
 
-/// The most accounts that are compared when only one block is. Each costs a call.
+/// The most accounts that are compared when only one block is. Without bulk reads, each costs a call.
 const MAX_ACCOUNTS: usize = 4;
 
 /// The balances after a block's transactions.

@@ -151,7 +151,11 @@ impl HistorySource for Node {
         after: BlockId,
         accounts: &[Address],
     ) -> Result<Vec<U256>, HistoryError> {
-        singles::read_balances(self.state.rpc(&self.client), after, accounts).await
+        let rpc = self.state.rpc(&self.client);
+        match self.state.reader.balances(rpc, after, accounts).await {
+            Some(balances) => balances,
+            None => singles::read_balances(rpc, after, accounts).await,
+        }
     }
 
     fn reads_in_bulk(&self) -> bool {

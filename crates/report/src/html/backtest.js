@@ -24,8 +24,8 @@ const MARK = "◀ the check fails here";
 /** @type {(id: string) => HTMLElement} */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 /** @type {{ first: number, last: number, gaps: [number, number][], watches: string[], units: (Unit | null)[],
- *   news: string[], columns: (keyof Row)[], rows: Row[] }} */
-const { first, last, gaps, watches, units, news, columns, rows } = JSON.parse(byId("data").textContent);
+ *   listed: string[], columns: (keyof Row)[], rows: Row[] }} */
+const { first, last, gaps, watches, units, listed, columns, rows } = JSON.parse(byId("data").textContent);
 /** @type {(row: Row) => boolean} */
 const isFinding = (row) => ["failed", "broken", "stopped", "changed"].includes(row.outcome);
 
@@ -268,9 +268,9 @@ function watchChart(watch, which) {
 }
 
 if (rows.length > 0) byId("charts").append(outcomeChart(), ...watches.flatMap(watchChart));
-if (news.length > 0) byId("findings").append(element("h2", "", "Failures"));
+if (listed.length > 0) byId("findings").append(element("h2", "", "Failures"));
 const byHash = new Map(rows.map((row) => [row.hash, row]));
-listFindings(news.flatMap((hash) => byHash.get(hash) ?? []));
+listFindings(listed.flatMap((hash) => byHash.get(hash) ?? []));
 search.addEventListener("input", filter);
 outcome.addEventListener("input", filter);
 byId("earlier").addEventListener("click", () => showPage(start - ROWS_ON_A_PAGE));

@@ -54,7 +54,7 @@ struct Data {
     /// The token that each watch is an amount of, where that is known.
     units: Vec<Option<Token>>,
     /// The hashes of the findings that are listed individually.
-    news: Vec<String>,
+    listed: Vec<String>,
     /// The keys of the [`COLUMNS`].
     columns: Vec<&'static str>,
     rows: Vec<Entry>,
@@ -145,7 +145,7 @@ pub fn write_backtest_html(backtest: &Backtest<'_>, out: &mut dyn Write) -> io::
             .collect(),
         watches: report.watches.iter().map(line).collect(),
         units: report.watch_units.clone(),
-        news: backtest
+        listed: backtest
             .rows_to_show()
             .iter()
             .map(|row| row.hash.to_string())

@@ -51,7 +51,7 @@ async fn a_backtests_page_holds_every_transaction_and_the_commands_of_its_findin
         Vec::from_iter(rows.iter().map(|row| row["block"].clone())),
         [4, 4, 5, 7, 7, 8, 9, 9, 9, 11, 12]
     );
-    assert_eq!(data["news"], json!([THEFT]));
+    assert_eq!(data["listed"], json!([THEFT]));
     assert_eq!(rows[7]["outcome"], "failed");
     assert_eq!(rows[7]["evidence"]["rerun"], format!("rerun {THEFT}"));
 }

@@ -246,6 +246,13 @@ impl World {
             }
             Operation::Upgrade(contracts) => {
                 for (target, interface, creation) in contracts {
+                    if self.patched.contains(&self.address(target, locals)?) {
+                        return Err(Stop(Cause::Invalid(
+                            target
+                                .node
+                                .error("this would undo --override; name the patch here instead"),
+                        )));
+                    }
                     let code = NewCode::constructed(self.creation_code(creation, locals)?);
                     let address = self.replace_code(target, &code, locals)?;
                     self.new_abis

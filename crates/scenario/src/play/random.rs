@@ -277,7 +277,7 @@ pub(super) fn fuzz(
     };
     let steps = count(random.runs * random.steps, "random step");
     let has_checked = !start.bindings.invariants.is_empty()
-        || report.checks.iter().any(|runs| runs.count.ran > 0)
+        || Runs::any_verdict(&report.checks)
         || random
             .actions
             .iter()

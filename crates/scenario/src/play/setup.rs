@@ -45,6 +45,7 @@ impl World {
                 patched.push(address);
             }
         }
+        world.patched = patched;
         for deal in &bindings.tokens {
             world
                 .give(deal, &[])
@@ -110,7 +111,6 @@ impl World {
         }
         world.absent_selectors = vec![None; checks.len()];
         world.checks = Rc::new(checks);
-        world.patched = patched;
         world.reset_runs();
         world.freeze();
         Ok(world)

@@ -130,7 +130,7 @@ impl World {
         let patches = self.patched.iter().map(|&contract| {
             let address = format!("{contract:#x}");
             Runs::new(
-                chaintape_checks::CheckKind::Override,
+                CheckKind::Patch,
                 self.decoder().with_labels(&address),
                 Vec::new(),
             )

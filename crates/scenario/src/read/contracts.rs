@@ -178,14 +178,6 @@ impl Reader<'_> {
     pub(super) fn upgrade(&mut self, contracts: &Node) -> Result<Operation, Diagnostic> {
         let mut all = Vec::new();
         for (key, node) in contracts.entries()? {
-            if self
-                .bindings
-                .patched
-                .iter()
-                .any(|name| key.text().is_ok_and(|key| key.eq_ignore_ascii_case(name)))
-            {
-                return Err(key.error("this would undo --override; name the patch here instead"));
-            }
             let whole = match node.content {
                 Content::Text(_) => node.with(Content::map(vec![(
                     node.with(Content::Text("artifact".into())),

@@ -1,6 +1,6 @@
 //! The checks of a backtest, run on a scenario's transactions.
 
-use chaintape_scenario::{Library, Outcome};
+use chaintape_scenario::{Library, Outcome, Report};
 
 use crate::{Folder, fixtures, says};
 
@@ -133,4 +133,44 @@ fn a_patch_that_no_step_runs_has_checked_nothing() {
     assert_eq!(unreached.outcome, Outcome::NothingChecked);
     says(unreached, &["Never ran: the new code of lending"]);
     assert_eq!(outcome("lending.deposit(0)").outcome, Outcome::Passed);
+}
+
+/// Plays a scenario on the demo vault, patched. Its one check is optional, and only `rescue` triggers it.
+fn on_a_patched_vault(rest: &str) -> Report {
+    let folder = Folder::new();
+    folder.write("c.yaml", "optional: true\nchecks:\n  - { name: nobody rescues, target: vault, on rescue: 'false' }\n");
+    let bindings = "
+bindings:
+  contracts: { vault: { artifact: ../../artifacts/Vault.json } }
+  checks: [c.yaml]
+  actions: { put: { call: vault.deposit(deployer), value: 1 } }
+";
+    let library = Library::default()
+        .with_override("vault=artifacts/PatchedVault.json", &fixtures())
+        .unwrap();
+    folder
+        .play_with(library, "s.yaml", &format!("{bindings}{rest}"))
+        .unwrap()
+        .remove(0)
+}
+
+#[test]
+fn a_patch_that_runs_is_no_check() {
+    for rest in [
+        "actions: [{ action: put, caller: deployer }]",
+        "random: { actions: [put], runs: 2, steps: 3 }",
+    ] {
+        let report = on_a_patched_vault(rest);
+        assert_eq!(report.outcome, Outcome::NothingChecked, "{report}");
+        assert!(report.checks[1].count.ran > 0);
+    }
+}
+
+#[test]
+fn no_spelling_of_an_upgrade_undoes_a_patch() {
+    let report = on_a_patched_vault(
+        "actions: [{ upgrade: { 'address(vault)': ../../artifacts/Vault.json } }]",
+    );
+    assert_eq!(report.outcome, Outcome::Invalid, "{report}");
+    says(report, &["would undo --override"]);
 }

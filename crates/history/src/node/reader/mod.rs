@@ -199,6 +199,31 @@ impl BulkReader {
         }
     }
 
+    /// Reads only the balances of accounts, in one call. `None` if the reader cannot, so that
+    /// another method should be tried.
+    pub(super) async fn balances(
+        &self,
+        rpc: StateRpc<'_>,
+        after: BlockId,
+        accounts: &[Address],
+    ) -> Option<Result<Vec<U256>, HistoryError>> {
+        if !self.works() || accounts.len() < 2 || !accounts.iter().copied().all(may_read) {
+            return None;
+        }
+        let request = Request {
+            accounts: accounts.to_vec(),
+            ..Request::default()
+        };
+        let balance = |account: &AccountReply| match account {
+            AccountReply::Absent | AccountReply::Empty => U256::ZERO,
+            AccountReply::Present { balance, .. } => *balance,
+        };
+        match reply_to(&request, rpc.ask(&[request.call(after)]).await.pop()?) {
+            Ok(reply) => Some(Ok(reply.accounts.iter().map(balance).collect())),
+            Err(error) => error.is_block_error().then_some(Err(error)),
+        }
+    }
+
     /// Makes one round trip, and returns whether another would get further.
     async fn advance(
         &self,

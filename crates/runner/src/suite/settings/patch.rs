@@ -5,7 +5,7 @@ use std::path::Path;
 use alloy_primitives::Address;
 use chaintape_backtest::{NewCode, Overrides};
 use chaintape_checks::{Invocation, Scope};
-use chaintape_contracts::{Interface, Layout, Library, locate_artifact, split_address};
+use chaintape_contracts::{Layout, Library, locate_artifact, split_address};
 use chaintape_core::text::split_call;
 
 use super::{BacktestSettings, load::Error};
@@ -30,18 +30,11 @@ pub fn load_patch(
     Ok(overrides)
 }
 
-fn layouts(interface: &Interface) -> impl Iterator<Item = &Layout> {
-    interface
-        .layouts()
-        .flatten()
-        .filter(|layout| layout.has_storage)
-}
-
 /// The overridden contracts whose new layout is known, so that their old one is worth looking for.
 pub(super) fn with_layouts(patch: &Overrides) -> impl Iterator<Item = Address> {
     patch
         .codes()
-        .filter(|(_, new)| layouts(&new.interface).next().is_some())
+        .filter(|(_, new)| new.interface.storage_layouts().next().is_some())
         .map(|(address, _)| address)
 }
 
@@ -87,37 +80,28 @@ impl BacktestSettings {
             let call = Invocation::parse(text, &scope, &[]);
             patch.initializer = Some(call.map_err(|error| error.in_text(text, "initializer"))?);
         }
-        patch.collisions = patch
-            .codes()
-            .flat_map(|(address, new)| self.collisions(address, &new.interface, scope))
-            .collect();
+        for address in Vec::from_iter(patch.addresses()) {
+            patch.compare_layouts(address, |new| self.old_layouts(address, new, scope));
+        }
         patch.is_isolated = self.isolated;
         patch.initializer_from = self.initializer_from;
         patch.must_stop = self.must_stop.clone();
         Ok(patch)
     }
 
-    fn collisions(&self, address: Address, new: &Interface, scope: &Scope) -> Vec<String> {
-        let mut found = Vec::new();
-        for (new, (owner, old)) in
-            layouts(new).flat_map(|new| scope.abis.iter().map(move |old| (new, old)))
-        {
-            // A layout with no address is the target's, which may be this contract's proxy or quite another contract.
-            let is_its_own = |old: &&Layout| match owner {
-                Some(owner) => *owner == address,
-                None => {
-                    self.target.iter().all(|&target| target == address) && self.overrides.len() == 1
-                        || is_version_of(new, old)
-                }
-            };
-            for collision in layouts(old)
-                .filter(is_its_own)
-                .flat_map(|old| old.collisions_with(new))
-            {
-                let sentence = format!("in the new code of {address:#x}, {collision}");
-                found.extend((!found.contains(&sentence)).then_some(sentence));
+    /// The layouts in `scope` that describe the contract which gets the layout `new`.
+    fn old_layouts<'a>(&self, address: Address, new: &Layout, scope: &'a Scope) -> Vec<&'a Layout> {
+        let all = scope.abis.iter().flat_map(|(owner, interface)| {
+            interface.storage_layouts().map(move |old| (owner, old))
+        });
+        // A layout with no address is the target's, which may be this contract's proxy or quite another contract.
+        let own = all.filter(|(owner, old)| match owner {
+            Some(owner) => *owner == address,
+            None => {
+                self.target.iter().all(|&target| target == address) && self.overrides.len() == 1
+                    || is_version_of(new, old)
             }
-        }
-        found
+        });
+        own.map(|(_, old)| old).collect()
     }
 }
