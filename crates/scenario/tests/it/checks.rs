@@ -143,7 +143,7 @@ fn on_a_patched_vault(rest: &str) -> Report {
 bindings:
   contracts: { vault: { artifact: ../../artifacts/Vault.json } }
   checks: [c.yaml]
-  actions: { put: { call: vault.deposit(deployer), value: 1 } }
+  actions: { put: { call: vault.deposit(deployer) } }
 ";
     let library = Library::default()
         .with_override("vault=artifacts/PatchedVault.json", &fixtures())
