@@ -158,7 +158,7 @@ bindings:
 fn a_patch_that_runs_is_no_check() {
     for rest in [
         "actions: [{ action: put, caller: deployer }]",
-        "random: { actions: [put], runs: 2, steps: 3 }",
+        "random: { actions: [put], callers: [deployer], runs: 2, steps: 3 }",
     ] {
         let report = on_a_patched_vault(rest);
         assert_eq!(report.outcome, Outcome::NothingChecked, "{report}");
