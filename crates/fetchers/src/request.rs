@@ -73,6 +73,7 @@ pub(crate) fn invalid(text: &str, expected: &'static str) -> FetchError {
 }
 
 /// Returns `text` trimmed, if it is the base58 of `length` bytes.
+#[cfg(any(feature = "solana", feature = "sui"))]
 pub(crate) fn base58<'a>(
     text: &'a str,
     length: usize,
