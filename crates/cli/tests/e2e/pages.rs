@@ -3,7 +3,7 @@
 use std::{fs, path::Path, process::Command};
 
 use alloy_primitives::{U256, hex};
-use chaintape_backtest::{BacktestConfig, Outcome, Row, backtest};
+use chaintape_backtest::{BacktestConfig, Interface, Outcome, Row, backtest};
 use chaintape_core::Span;
 use chaintape_report::{Backtest, write_backtest_html};
 use chaintape_runner::Source;
@@ -136,7 +136,9 @@ async fn a_hundred_thousand_transactions_are_drawn_a_page_at_a_time() {
     .await
     .unwrap()
     .history();
-    let config = BacktestConfig::empty(VAULT.parse().unwrap(), Span::Blocks(4..=4));
+    let config = BacktestConfig::empty(VAULT.parse().unwrap(), Span::Blocks(4..=4))
+        .with_check("this.balance >= 0", &Interface::default())
+        .unwrap();
     let mut report = backtest(history, &config, &|_| {}).await.unwrap();
     let row = |n: u64| Row {
         hash: U256::from(n).into(),

@@ -251,7 +251,7 @@ actions:
     );
     project.run("scenario permit.yaml").exits(0);
     project
-        .run("scenario permit.yaml --override logic=Closed")
+        .run("scenario permit.yaml --override logic=Safe")
         .exits(2)
         .says("would undo --override");
     project.write(
