@@ -199,9 +199,10 @@ pub(crate) fn check(thorough: bool) -> Result<()> {
     unpacked.install(from_packages)?;
     if thorough {
         let mut from_git = cargo();
+        // In the shared target folder, cargo would take the checkout's build for this one.
         from_git
             .current_dir(&unpacked.folder)
-            .env("CARGO_TARGET_DIR", target_dir());
+            .env("CARGO_TARGET_DIR", &target);
         from_git.args([
             "install",
             "chaintape",
